@@ -1,0 +1,3 @@
+from hatch_torch.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Getting the chosen build to the installer."""

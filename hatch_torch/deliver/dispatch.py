@@ -1,0 +1,103 @@
+"""One install build: choose, deliver in the way that the installer understands, and record."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+from hatch_torch import checkout
+from hatch_torch.deliver import origin, source
+from hatch_torch.deliver.build_kind import BuildKind, installer_arguments
+from hatch_torch.deliver.plan import Plan, Planner
+from hatch_torch.deliver.routes import segments
+from hatch_torch.deliver.situation import Situation
+from hatch_torch.errors import HatchTorchError, Refusal
+from hatch_torch.files import dig
+from hatch_torch.probe.system import running_python
+from hatch_torch.project import Project
+from hatch_torch.record import Record
+
+
+class Delivery(NamedTuple):
+    requirements: list[str]
+    record: Record
+
+
+def deliver(root: Path, kind: BuildKind) -> Delivery | None:
+    project = Project(root)
+    settings = project.settings(offline=bool({"--offline", "--no-index"} & {*installer_arguments()}))
+    if settings.backend == "none":
+        return None
+    ourselves = origin.for_install(dig(project.data, "build-system", "requires") or [])
+    now = Situation(project, settings, running_python())
+    record = Record(
+        now.machine,
+        requires=now.request(now.machine).torch,
+        named=settings.backend != "auto" or bool(settings.backends),
+        required=not now.torch_is_optional,
+    )
+    if kind is BuildKind.UV_EDITABLE:
+        requirements, record = _by_source(now, record)
+    else:
+        requirements, record = _by_pins(now, record, kind)
+    return Delivery([*requirements, ourselves], record)
+
+
+def _by_source(now: Situation, record: Record) -> Delivery:
+    project = now.project
+    if "dependencies" not in (dig(project.data, "project", "dynamic") or []):
+        raise HatchTorchError(
+            'uv asks the hook only when [project] has dynamic = ["dependencies"]. '
+            "Run `hatch-torch init` to add it."
+        )
+    planner = Planner(now)
+    record = record._replace(uv_project=str(project.workspace.root))
+    try:
+        plan = planner.plan()
+    except Refusal as refusal:
+        if not now.torch_is_optional:
+            raise
+        routes, version = now.locked_routes, now.lock.version or planner.version
+        record = record._replace(warnings=(f"The optional torch will not work here. {refusal}",))
+    else:
+        routes, version = plan.routes, plan.version
+        record = record.with_choice(plan.choice)._replace(accepts=plan.accepts)
+        _remember(now, plan)
+    lines = source.write(project.root, version, list(segments(routes, now.pythons)), now.needs)
+    checkout.watch(project.root, now.settings.machine_file)
+    return Delivery(lines, record)
+
+
+def _remember(now: Situation, plan: Plan) -> None:
+    route = plan.routes.get(now.cell, ())
+    last = now.last._replace(
+        label=plan.choice.label,
+        route=repr(route),
+        machine=repr(now.machine),
+        reasons=plan.choice.reasons,
+        fell_back=plan.fell_back if plan.choice.index_url == "pypi" else None,
+    )
+    if now.settings.backend == "auto":
+        for_a_gpu = plan.choice.device != "cpu" and bool(now.machine.gpus)
+        last = last._replace(gpu_machine=now.machine if for_a_gpu else None)
+    # A wish for a fresh choice stands until the lock has caught up with it.
+    if route == now.locked_route or not now.wants_fresh_choice or not now.lock.version:
+        token = checkout.read_use(now.project.root).token
+        last = last._replace(index_setting=now.settings.index_url, token=token)
+    checkout.store_json(now.project.root, checkout.LAST, last._asdict())
+
+
+def _by_pins(now: Situation, record: Record, kind: BuildKind) -> Delivery:
+    from hatch_torch.deliver import pins
+
+    by_lock = kind is BuildKind.UV_WHEEL or now.settings.backend == "locked"
+    if by_lock and (kept := now.kept()):
+        folder = str(now.project.workspace.root) if kind is BuildKind.UV_WHEEL else None
+        record = record.with_choice(kept)._replace(accepts=f"=={kept.torch}", uv_project=folder)
+        return Delivery(pins.from_lock(now), record)
+    choice, lines, warnings = pins.fresh(now)
+    if choice is None:
+        return Delivery(lines, record._replace(warnings=tuple(warnings), required=False))
+    exact = any(line.startswith("torch") and " @ " in line for line in lines)
+    accepts = f"=={choice.torch}" if exact else choice.bounds
+    return Delivery(lines, record.with_choice(choice.warn(*warnings))._replace(accepts=accepts))

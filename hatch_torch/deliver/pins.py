@@ -1,0 +1,126 @@
+"""URL pins for this interpreter, for the installs that read no uv source."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.request import url2pathname
+
+from hatch_torch.confirm import Chooser
+from hatch_torch.deliver.build_kind import installer_arguments
+from hatch_torch.deliver.routes import Line
+from hatch_torch.deliver.situation import Situation
+from hatch_torch.deliver.stack import Stack, guard
+from hatch_torch.errors import Refusal
+from hatch_torch.index import folder_files
+from hatch_torch.project import Need
+from hatch_torch.results import Choice
+from hatch_torch.versions import release
+from hatch_torch.wheels import File, newest_first
+
+# Makes only the extra fail, and says why where pip shows it.
+_UNSATISFIABLE = "torch==0+no.build.runs.here.see.hatch.torch.explain"
+_UNROUTED = (
+    "Offline, and no --find-links folder has torch, so only its version could be bounded. "
+    "Run verify-torch to see whether the installed build is the right one."
+)
+
+
+def wheelhouse() -> list[File]:
+    """The files in the installer's local --find-links folders."""
+    words = installer_arguments()
+    places = [b for a, b in zip(words, words[1:], strict=False) if a in ("-f", "--find-links")]
+    places += os.environ.get("PIP_FIND_LINKS", "").split()
+    places += filter(None, os.environ.get("UV_FIND_LINKS", "").split(","))
+    stood_in = Path(f"/proc/{os.getppid()}/cwd")
+    files = []
+    for place in places:
+        path = url2pathname(place[7:]) if place.startswith("file://") else place
+        files += folder_files(stood_in / path if stood_in.exists() else Path(path))
+    return files if any(file.name == "torch" and file.local for file in files) else []
+
+
+def _pin(file: File, extras: Sequence[str] = ()) -> str:
+    return f"{Line(file.name, extras=tuple(extras)).requirement} @ {file.pinned_url}"
+
+
+def _conditioned(requirements: dict[str, str], needs: Sequence[Need]) -> list[str]:
+    """A companion is wanted where the project names it; torch and the rest wherever any is."""
+    named = {need.name for need in needs} - {"torch"}
+    lines = []
+    for name, requirement in requirements.items():
+        conditions = {n.condition for n in needs if name not in named or n.name == name}
+        for condition in [""] if "" in conditions else sorted(conditions):
+            lines.append(f"{requirement} ; {condition}" if condition else requirement)
+    return lines
+
+
+def _wanted(now: Situation) -> list[Need]:
+    return [need for need in now.needs if need.installs and need.applies(now.machine)]
+
+
+def from_lock(now: Situation) -> list[str]:
+    """`uv sync --no-editable` installs what the lock has, and the wheel must say the same."""
+    needs, machine = _wanted(now), now.machine
+    lines = {line.name: line for line in now.locked_route}
+    names = ["torch", *(n.name for n in needs), *(n for n, x in lines.items() if x.with_torch)]
+    pins = {}
+    for name in names:
+        line = lines.get(name)
+        locked = now.lock.find(name, machine.platform, machine.python, line.source if line else None)
+        files = newest_first(locked.files, machine) if locked else []
+        if line and line.source and files:
+            pins[name] = _pin(files[0], line.extras)
+        elif locked:
+            pins[name] = f"{name}=={locked.version}"
+    return _conditioned(pins, needs)
+
+
+def _for_choice(chooser: Chooser, now: Situation, choice: Choice, needs: list[Need]) -> list[str]:
+    version = release(choice.torch)
+    companions = now.request(now.machine, needs).companions
+    pins = {"torch": f"torch{choice.bounds}"}
+    pins.update({name: name + guard(name, version) for name, _ in companions})
+    if version < (2, 3):
+        pins["numpy"] = "numpy<2"
+    if choice.index_url != "pypi" and chooser.can_list:
+        stack = Stack(chooser, now.machine, choice)
+        files = [stack.torch, *filter(None, (stack.companion(*pair) for pair in companions))]
+        pins.update({f.name: _pin(f) for f in (*files, *stack.index_only(files).values())})
+        pins["torch"] = _pin(stack.torch, choice.extras)
+    return _conditioned(pins, needs)
+
+
+def fresh(now: Situation) -> tuple[Choice | None, list[str], list[str]]:
+    """The choice, the pins, and warnings. An extra never holds the base install back."""
+    chooser = Chooser(now.settings, wheelhouse=wheelhouse() if now.settings.offline else ())
+    scopes: dict[str | None, list[Need]] = {}
+    for need in sorted(_wanted(now), key=lambda need: need.extra or ""):
+        scopes.setdefault(need.extra, []).append(need)
+    first, lines, warnings = None, [], []
+    for extra, needs in scopes.items():
+        request = now.request(now.machine, needs)
+        try:
+            if first and None in scopes:
+                choice = first
+            else:
+                choice = chooser.choose(now.machine, request)
+        except Refusal as refusal:
+            if extra is None:
+                raise
+            warnings.append(f"The extra {extra!r} cannot be installed. {refusal}")
+            lines += _conditioned({"torch": _UNSATISFIABLE}, needs)
+            continue
+        first = first or choice
+        lines += _for_choice(chooser, now, choice, needs)
+        if choice.index_url != "pypi" and not chooser.can_list:
+            warnings.append(_UNROUTED)
+    if not now.needs:
+        warnings.append(
+            "The project does not name torch, so nothing was pinned. If another package needs "
+            "it, add it to the hook's `packages` setting."
+        )
+    unconditional = {line for line in lines if " ; " not in line}
+    lines = [x for x in lines if x in unconditional or x.partition(" ; ")[0] not in unconditional]
+    return first, list(dict.fromkeys(lines)), warnings

@@ -1,0 +1,78 @@
+"""Reading files as people save them, and writing them without loss."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from typing import Any
+
+from hatch_torch.errors import HatchTorchError
+
+PathLike = str | os.PathLike[str]
+
+
+def read_text(path: PathLike) -> str:
+    try:
+        with open(path, "rb") as file:
+            data = file.read()
+        # Windows PowerShell's `>` writes UTF-16.
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise HatchTorchError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise HatchTorchError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def parse_toml(text: str) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        from tomllib import loads  # many times faster than tomlkit on a lock file
+
+        return loads(text)
+    import tomlkit
+
+    try:
+        return tomlkit.parse(text).unwrap()
+    except tomlkit.exceptions.TOMLKitError as error:
+        raise ValueError(str(error)) from None
+
+
+def read_toml(path: PathLike) -> dict[str, Any]:
+    try:
+        return parse_toml(read_text(path))
+    except ValueError as error:
+        raise HatchTorchError(f"{path} is not valid TOML: {error}. Fix that line.") from None
+
+
+def dig(data: Any, *keys: str) -> Any:
+    """The value at a path of keys, or None."""
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data
+
+
+def write(path: PathLike, content: str | bytes) -> None:
+    """Replace a file atomically. Equal content is left alone, since uv watches timestamps."""
+    data = content.encode() if isinstance(content, str) else content
+    target = os.path.realpath(path)
+    mode = None
+    with contextlib.suppress(OSError), open(target, "rb") as existing:
+        if existing.read() == data:
+            return
+        mode = os.stat(target).st_mode
+    temporary = f"{target}.{os.urandom(6).hex()}.tmp"
+    try:
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        with open(temporary, "xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if mode is not None:
+            os.chmod(temporary, mode)
+        os.replace(temporary, target)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise HatchTorchError(
+            f"Cannot write {path}: {error.strerror}. Make sure that the folder is writable."
+        ) from None

@@ -1,0 +1,78 @@
+"""The two hatchling plugins."""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+from hatchling.metadata.plugin.interface import MetadataHookInterface
+from hatchling.plugin import hookimpl
+
+from hatch_torch import checkout, record, settings, shim
+from hatch_torch.deliver.build_kind import BuildKind, classify
+from hatch_torch.errors import HatchTorchError
+
+
+@contextmanager
+def _one_message() -> Iterator[None]:
+    try:
+        yield
+    except HatchTorchError as error:
+        raise SystemExit(f"hatch-torch: {error}") from None
+
+
+class TorchMetadataHook(MetadataHookInterface):
+    """Holds the settings, and lets dependencies be both static and dynamic."""
+
+    PLUGIN_NAME = "torch"
+
+    def update(self, metadata: dict[str, Any]) -> None:
+        with _one_message():
+            settings.from_table(self.config)
+            shim.allow_appending(sys._getframe(1))
+
+
+class TorchBuildHook(BuildHookInterface):  # type: ignore[type-arg]
+    """Appends the route and the record. Only a build hook can tell an install from a release."""
+
+    PLUGIN_NAME = "torch"
+    _scratch: tempfile.TemporaryDirectory[str] | None = None
+
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        with _one_message():
+            # Both describe the builder's hardware.
+            shim.leave_out(self.build_config, checkout.FOLDER, "uv.lock")
+            kind = classify(self.target_name, version, Path(self.root), Path(self.directory))
+            if kind is BuildKind.RELEASE:
+                return
+            from hatch_torch.deliver.dispatch import deliver
+
+            delivery = deliver(Path(self.root), kind)
+        if delivery is None:
+            return
+        build_data["dependencies"].extend(delivery.requirements)
+        self._scratch = tempfile.TemporaryDirectory()
+        path = Path(self._scratch.name, record.NAME)
+        path.write_text(delivery.record.dumps(), encoding="utf-8")
+        build_data["extra_metadata"][str(path)] = record.NAME
+        for warning in delivery.record.warnings:
+            self.app.display_warning(f"hatch-torch: {warning}")
+
+    def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
+        if self._scratch:
+            self._scratch.cleanup()
+
+
+@hookimpl
+def hatch_register_metadata_hook() -> type[TorchMetadataHook]:
+    return TorchMetadataHook
+
+
+@hookimpl
+def hatch_register_build_hook() -> type[TorchBuildHook]:
+    return TorchBuildHook

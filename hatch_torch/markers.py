@@ -1,0 +1,40 @@
+"""Platforms as PEP 508 markers."""
+
+from __future__ import annotations
+
+from hatch_torch.catalog import PLATFORMS
+
+_SYSTEMS = {
+    "linux": ("linux", "Linux", "posix"),
+    "windows": ("win32", "Windows", "nt"),
+    "macos": ("darwin", "Darwin", "posix"),
+}
+_MACHINES = {"windows-x86_64": "AMD64", "windows-aarch64": "ARM64", "macos-aarch64": "arm64"}
+
+
+def environment(platform: str, python: str) -> dict[str, str]:
+    system, _, arch = platform.partition("-")
+    sys_platform, platform_system, os_name = _SYSTEMS.get(system, (system, system, "posix"))
+    version = python.rstrip("t")
+    return {
+        "sys_platform": sys_platform,
+        "platform_system": platform_system,
+        "os_name": os_name,
+        "platform_machine": _MACHINES.get(platform, arch),
+        "python_version": version,
+        "python_full_version": f"{version}.99",
+    }
+
+
+def of_platform(platform: str) -> str:
+    if platform == "linux-aarch64":
+        # Any Linux left unrouted would draw PyPI's nvidia-* packages into the lock.
+        return "sys_platform == 'linux' and platform_machine != 'x86_64'"
+    values = environment(platform, "3")
+    return " and ".join(f"{key} == '{values[key]}'" for key in ("sys_platform", "platform_machine"))
+
+
+def platform_in(marker: str) -> str | None:
+    """The inverse of `of_platform`, for a marker as uv writes it into a lock."""
+    terms = set(marker.split(" and "))
+    return next((p for p in PLATFORMS if terms >= set(of_platform(p).split(" and "))), None)

@@ -1,0 +1,36 @@
+"""AMD's KFD topology. Each node has lines such as `gfx_target_version 110001`."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from hatch_torch.catalog.gpus import AMD_INTEGRATED, identify
+from hatch_torch.machine import Gpu
+from hatch_torch.probe.system import System
+
+ROOT = "/sys/class/kfd/kfd/topology/nodes"
+
+
+class Node(NamedTuple):
+    gpu: Gpu
+    render_node: str
+
+
+def parse_node(text: str) -> Node | None:
+    values = {key: int(value) for key, value in re.findall(r"(?m)^(\w+) ([0-9]{1,9})\s*$", text)}
+    if values.get("vendor_id") != 0x1002 or not values.get("simd_count"):
+        return None
+    gpu = identify(f"1002:{values.get('device_id', 0) & 0xFFFF:04x}")
+    assert gpu is not None
+    number = values.get("gfx_target_version", 0)  # old kernels lack it
+    target = f"gfx{number // 10000}{number // 100 % 100:x}{number % 100:x}"
+    if number and re.fullmatch(r"gfx\d{1,2}[0-9a-f]{2}", target):
+        gpu = gpu._replace(arch=target, integrated=bool(AMD_INTEGRATED.fullmatch(target)))
+    return Node(gpu, f"/dev/dri/renderD{values.get('drm_render_minor', 128)}")
+
+
+def nodes(system: System) -> list[Node]:
+    """A node that the device cgroup denies cannot be read, and is passed over."""
+    texts = (system.read(f"{ROOT}/{name}/properties") or "" for name in system.listdir(ROOT))
+    return [node for node in map(parse_node, texts) if node]

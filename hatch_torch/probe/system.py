@@ -1,0 +1,99 @@
+"""The one seam through which probes see the world. Tests replace it with recorded trees."""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from hatch_torch.machine import ARCH_ALIASES
+
+TOOL_SECONDS = 9.0  # for all tools together
+
+
+class Outcome(NamedTuple):
+    code: int | None  # None when it hung
+    output: str
+
+
+def running_python() -> str:
+    free_threaded = "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version
+    return f"3.{sys.version_info.minor}{'t' * free_threaded}"
+
+
+class System:
+    def __init__(self) -> None:
+        self.os: str = {"win32": "windows", "darwin": "macos"}.get(sys.platform, sys.platform)
+        if sys.platform == "win32":  # the interpreter's architecture decides, not the host's
+            arch = next((a for a in ("ARM64", "AMD64") if a in sys.version), "x86").lower()
+        else:
+            arch = os.uname().machine.lower() if sys.maxsize > 2**32 else "32-bit"
+        self.arch = ARCH_ALIASES.get(arch, arch)
+        self.python = running_python()
+        self.env: Mapping[str, str] = os.environ
+        self._budget = TOOL_SECONDS
+
+    def read(self, path: str) -> str | None:
+        try:
+            with open(path, encoding="utf-8", errors="replace") as file:
+                return file.read(2**20)
+        except OSError:
+            return None
+
+    def listdir(self, path: str) -> list[str]:
+        try:
+            return sorted(os.listdir(path))
+        except OSError:
+            return []
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(path)
+
+    def may_use(self, path: str) -> bool:
+        return os.access(path, os.R_OK | os.W_OK)
+
+    def link_name(self, path: str) -> str | None:
+        try:
+            return os.path.basename(os.readlink(path))
+        except OSError:
+            return None
+
+    def which(self, name: str, *more_folders: str) -> str | None:
+        folders = self.env.get("PATH", "").split(";" if self.os == "windows" else ":")
+        paths = (f"{folder}/{name}" for folder in (*folders, *more_folders) if folder)
+        return next(filter(self.exists, paths), None)
+
+    def glibc(self) -> str | None:
+        try:
+            return None if sys.platform == "win32" else os.confstr("CS_GNU_LIBC_VERSION")
+        except (OSError, ValueError):
+            return None
+
+    def sysctl(self, name: str) -> str | None:
+        from hatch_torch.probe.native import sysctl
+
+        return sysctl(name)
+
+    def display_adapters(self) -> list[dict[str, str]] | None:
+        from hatch_torch.probe.native import display_adapters
+
+        return display_adapters()
+
+    def nvml(self) -> Outcome:
+        script = os.path.join(os.path.dirname(__file__), "nvml_child.py")
+        # An installer's isolation lives in this process's path, so the child must share it.
+        return self.run([sys.executable, "-I", script, *sys.path], share=2 / 3)
+
+    def run(self, command: Sequence[str], share: float = 1) -> Outcome:
+        """Run a tool for at most a share of the time that is left."""
+        from hatch_torch.processes import run_with_deadline
+
+        started = time.monotonic()
+        try:
+            code, output = run_with_deadline(command, max(0, self._budget * share))
+        except OSError as error:
+            code, output = 127, str(error)
+        self._budget -= time.monotonic() - started
+        return Outcome(code, output)

@@ -1,0 +1,73 @@
+"""Windows' display adapters, from Windows itself or from inside WSL2."""
+
+from __future__ import annotations
+
+import json
+import re
+
+from hatch_torch.catalog.gpus import identify
+from hatch_torch.machine import Machine
+from hatch_torch.probe import nvidia
+from hatch_torch.probe.system import System
+
+_POWERSHELL = "/mnt/c/Windows/System32/WindowsPowerShell/v1.0"
+_QUERY = (
+    "Get-CimInstance Win32_VideoController | Select-Object Name,PNPDeviceID,DriverVersion"
+    " | ConvertTo-Json -Compress"
+)
+_UNLISTED = "Windows' display adapters could not be listed. Check Device Manager."
+
+
+def nvidia_version(text: str) -> str | None:
+    """NVIDIA's number is the last five digits: 32.0.15.6094 is 560.94."""
+    found = re.fullmatch(r"[0-9]+\.[0-9]+\.1([0-9])\.([0-9]{1,4})", text)
+    if not found:  # Microsoft's basic driver has Windows' own version
+        return None
+    digits = found[1] + found[2].zfill(4)
+    return f"{digits[:3]}.{digits[3:]}"
+
+
+def _with_adapters(machine: Machine, adapters: list[dict[str, str]]) -> Machine:
+    """Each has an id such as `PCI\\VEN_10DE&DEV_2684&SUBSYS_...`."""
+    for adapter in adapters:
+        found = re.search(r"ven_([0-9a-f]{4})&dev_([0-9a-f]{4})", str(adapter.get("PNPDeviceID")).lower())
+        gpu = identify(f"{found[1]}:{found[2]}") if found else None
+        if not gpu:
+            continue
+        name = str(adapter.get("Name") or "Microsoft")
+        gpu = gpu if name.startswith("Microsoft") else gpu._replace(name=name.removeprefix("NVIDIA "))
+        machine = machine._replace(gpus=(*machine.gpus, gpu))
+        if gpu.vendor == "nvidia" and (version := nvidia_version(str(adapter.get("DriverVersion")))):
+            machine = machine._replace(nvidia_driver=version)
+    return machine
+
+
+def probe_windows(system: System, machine: Machine) -> Machine:
+    adapters = system.display_adapters()
+    machine = _with_adapters(machine, adapters or [])
+    cards = [gpu for gpu in machine.gpus if gpu.vendor == "nvidia"]
+    if cards:
+        incomplete = not machine.nvidia_driver or not all(gpu.arch for gpu in cards)
+    else:
+        incomplete = adapters is None
+    if incomplete:
+        machine = nvidia.with_answer(machine, nvidia.ask(system))
+    if adapters is None and not machine.gpus:
+        machine = machine._replace(gpus_hidden=True, problems=(*machine.problems, _UNLISTED))
+    return machine
+
+
+def from_wsl(system: System, machine: Machine) -> Machine:
+    """WSL2 has no PCI view, and only NVIDIA brings a tool. For other vendors, ask Windows."""
+    shell = system.which("powershell.exe", _POWERSHELL)
+    if not shell:
+        return machine
+    code, output = system.run([shell, "-NoProfile", "-NonInteractive", "-Command", _QUERY])
+    try:
+        found = json.loads(output) if code == 0 else None
+    except ValueError:
+        found = None
+    if not isinstance(found, dict | list):
+        return machine._replace(gpus_hidden=True, problems=(*machine.problems, _UNLISTED))
+    adapters = found if isinstance(found, list) else [found]
+    return _with_adapters(machine, [a for a in adapters if isinstance(a, dict)])

@@ -1,0 +1,206 @@
+"""A project on disk: where its hook and lock are, and what it asks of the torch stack."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from packaging.markers import Marker
+from packaging.requirements import InvalidRequirement, Requirement
+
+from hatch_torch import catalog, settings
+from hatch_torch.errors import HatchTorchError
+from hatch_torch.files import dig, read_text, read_toml
+from hatch_torch.machine import Machine
+from hatch_torch.markers import environment
+from hatch_torch.versions import both, release, without_local, witness
+from hatch_torch.wheels import normalized
+
+# uv walks a workspace in name order, and must meet the routes before anyone asks for torch.
+SELECTOR_NAME = "0-torch-selector"
+SELECTOR_FOLDER = "torch-selector"
+
+
+class Need(NamedTuple):
+    """One requirement on a member of the torch stack."""
+
+    name: str
+    spec: str
+    marker: str
+    extra: str | None  # the extra that holds it
+    installs: bool  # False for dependency groups and constraints, which pip never sees
+    hint: bool = False  # from the `packages` setting
+
+    @property
+    def condition(self) -> str:
+        """The marker as it stands in a wheel's metadata."""
+        if not self.extra or "extra ==" in self.marker:
+            return self.marker
+        extra = f"extra == '{normalized(self.extra)}'"
+        return f"({self.marker}) and {extra}" if self.marker else extra
+
+    def applies(self, machine: Machine) -> bool:
+        values = {**environment(machine.platform, machine.python), "extra": self.extra or ""}
+        return not self.marker or Marker(self.marker).evaluate(values)
+
+
+def parse_needs(
+    lines: Any, extra: str | None = None, *, installs: bool = True, hint: bool = False
+) -> Iterator[Need]:
+    for line in lines or ():
+        if not isinstance(line, str) or not line.strip().lower().startswith("torch"):
+            continue
+        try:
+            requirement = Requirement(line)
+        except InvalidRequirement as error:
+            raise HatchTorchError(f"A requirement is invalid: {error}") from None
+        name, marker = requirement.name.lower(), str(requirement.marker or "")
+        if name not in catalog.STACK:
+            continue
+        if requirement.url:
+            raise HatchTorchError(
+                f"The project pins {name} to a URL, which leaves hatch-torch nothing to choose. "
+                f"Require `{name}` by name, or set HATCH_TORCH_BACKEND=none."
+            )
+        named = re.search(r"""extra == ["']([^"']+)["']""", marker)
+        spec = without_local(str(requirement.specifier))
+        yield Need(name, spec, marker, named[1] if named else extra, installs, hint)
+
+
+def specs(needs: Iterable[Need]) -> tuple[str, tuple[tuple[str, str], ...]]:
+    """torch's specifier and the companions', with all of `needs` in force."""
+    merged: dict[str, str] = {}
+    for need in needs:
+        wider = both(merged.get(need.name, ""), need.spec)
+        if witness(wider) or need.name not in merged:  # conflicting extras: the first one counts
+            merged[need.name] = wider
+    return merged.pop("torch", ""), tuple(sorted(merged.items()))
+
+
+def _requirement_files(root: Path, data: dict[str, Any]) -> Iterator[str]:
+    """Dependencies that a backend reads from requirements files."""
+    plugin = dig(data, "tool", "hatch", "metadata", "hooks", "requirements_txt") or {}
+    names = (
+        plugin.get("files")
+        or plugin.get("filename")
+        or dig(data, "tool", "setuptools", "dynamic", "dependencies", "file")
+        or []
+    )
+    for name in [names] if isinstance(names, str) else names:
+        if (root / name).is_file():
+            for line in read_text(root / name).splitlines():
+                line = re.sub(r"(^|\s)(#|--).*|\\$", "", line).strip()
+                if line and not line.startswith("-"):
+                    yield line
+
+
+class Project:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.data = read_toml(root / "pyproject.toml")
+
+    @property
+    def is_selector(self) -> bool:
+        return bool(dig(self.data, "project", "name") == SELECTOR_NAME)
+
+    @cached_property
+    def hatch(self) -> dict[str, Any]:
+        """hatch.toml replaces whole top-level tables of [tool.hatch]."""
+        beside = self.root / "hatch.toml"
+        table = dig(self.data, "tool", "hatch") or {}
+        return {**table, **(read_toml(beside) if beside.is_file() else {})}
+
+    @property
+    def table(self) -> Any:
+        return dig(self.hatch, "metadata", "hooks", "torch")
+
+    @property
+    def dependencies(self) -> list[str]:
+        static = dig(self.data, "project", "dependencies") or []
+        return [*static, *_requirement_files(self.root, {"tool": {**self.data.get("tool", {}), "hatch": self.hatch}})]
+
+    @property
+    def extras(self) -> dict[str, list[str]]:
+        return dig(self.data, "project", "optional-dependencies") or {}
+
+    @cached_property
+    def member_folders(self) -> list[Path]:
+        workspace = dig(self.data, "tool", "uv", "workspace") or {}
+
+        def matches(key: str) -> set[Path]:
+            patterns = [p for p in workspace.get(key, []) if p.strip("./")]
+            return {path for pattern in patterns for path in self.root.glob(pattern)}
+
+        folders = sorted(matches("members") - matches("exclude"))
+        return [folder for folder in folders if (folder / "pyproject.toml").is_file()]
+
+    @cached_property
+    def workspace(self) -> Project:
+        """The project beside which uv.lock lies."""
+        if not dig(self.data, "tool", "uv", "workspace"):
+            for folder in self.root.parents:
+                if (folder / "pyproject.toml").is_file():
+                    parent = Project(folder)
+                    return parent if self.root in parent.member_folders else self
+        return self
+
+    @cached_property
+    def family(self) -> list[Project]:
+        """Every project that shares this one's lock."""
+        top = self.workspace
+        return [top, *(self if f == self.root else Project(f) for f in top.member_folders)]
+
+    def own_needs(self) -> list[Need]:
+        needs = list(parse_needs(self.dependencies))
+        for extra, lines in self.extras.items():
+            needs += parse_needs(lines, extra)
+        uv = dig(self.data, "tool", "uv") or {}
+        for lines in (
+            *self.data.get("dependency-groups", {}).values(),
+            uv.get("dev-dependencies"),
+            uv.get("constraint-dependencies"),
+        ):
+            needs += parse_needs(lines, installs=False)
+        return needs
+
+    def needs(self, packages: Iterable[str] = ()) -> list[Need]:
+        """This project's requirements on the stack, then the rest of its workspace's."""
+        others = [p for p in self.family if p is not self]
+        return [
+            *self.own_needs(),
+            *parse_needs(packages, hint=True),
+            *(need._replace(installs=False) for p in others for need in p.own_needs()),
+        ]
+
+    @property
+    def requires_python(self) -> str:
+        return both(*(dig(p.data, "project", "requires-python") or "" for p in self.family))
+
+    def oldest_python(self, default: int) -> int:
+        floors = [
+            (*release(part), 0)[1]
+            for part in self.requires_python.split(",")
+            if part.startswith((">", "==", "~=")) and release(part)[0] == 3
+        ]
+        return max(floors, default=default)
+
+    def settings(self, *, offline: bool = False) -> settings.Settings:
+        shared = dig(self.data, "tool", "hatch-torch") or {}
+        table = self.table or {key: value for key, value in shared.items() if key == "index"}
+        return settings.load(str(self.root), table, offline=offline)
+
+    @property
+    def has_shared_lock(self) -> bool:
+        return dig(self.data, "tool", "hatch-torch") is not None
+
+
+def holding_the_hook(folder: Path) -> Project:
+    """The project whose settings count in `folder`: the selector, if its workspace has one."""
+    project = Project(folder)
+    if project.table is not None:
+        return project
+    top = project.workspace
+    return next((p for p in project.family if p.table is not None), top)

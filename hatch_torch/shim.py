@@ -1,0 +1,44 @@
+"""The two places where hatch-torch reaches into hatchling's internals."""
+
+from __future__ import annotations
+
+from types import FrameType
+from typing import Any
+
+from hatch_torch.errors import HatchTorchError
+
+_MOVED = (
+    "This version of hatchling has changed internals that hatch-torch relies on. "
+    "Upgrade hatch-torch, or require `hatchling<1.34` in [build-system] for now."
+)
+
+
+def allow_appending(caller: FrameType) -> None:
+    """Let `dependencies` be static and dynamic at once, as PEP 808 allows (pypa/hatch#2443)."""
+    if not _rejects_the_pair():
+        return
+    try:
+        core, static = caller.f_locals["metadata"], caller.f_locals["static_fields"]
+        if "dependencies" in static and "dependencies" in core.dynamic:
+            core.dynamic.remove("dependencies")
+    except (KeyError, AttributeError):
+        raise HatchTorchError(_MOVED) from None
+
+
+def _rejects_the_pair() -> bool:
+    from hatchling.metadata.core import ProjectMetadata
+
+    project = {"name": "a", "version": "1", "dependencies": [], "dynamic": ["dependencies"]}
+    try:
+        _ = ProjectMetadata("", None, {"project": project}).core.dependencies
+    except ValueError:
+        return True
+    return False
+
+
+def leave_out(build_config: Any, *paths: str) -> None:
+    """Keep paths out of the artifact. Build hooks have no public way to exclude."""
+    try:
+        build_config.build_reserved_paths.update(paths)
+    except AttributeError:
+        raise HatchTorchError(_MOVED) from None
