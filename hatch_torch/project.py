@@ -16,7 +16,7 @@ from hatch_torch.errors import HatchTorchError
 from hatch_torch.files import dig, read_text, read_toml
 from hatch_torch.machine import Machine
 from hatch_torch.markers import environment
-from hatch_torch.versions import both, release, without_local, witness
+from hatch_torch.versions import allows, both, release, without_local, witness
 from hatch_torch.wheels import normalized
 
 # uv walks a workspace in name order, and must meet the routes before anyone asks for torch.
@@ -80,23 +80,6 @@ def specs(needs: Iterable[Need]) -> tuple[str, tuple[tuple[str, str], ...]]:
     return merged.pop("torch", ""), tuple(sorted(merged.items()))
 
 
-def _requirement_files(root: Path, data: dict[str, Any]) -> Iterator[str]:
-    """Dependencies that a backend reads from requirements files."""
-    plugin = dig(data, "tool", "hatch", "metadata", "hooks", "requirements_txt") or {}
-    names = (
-        plugin.get("files")
-        or plugin.get("filename")
-        or dig(data, "tool", "setuptools", "dynamic", "dependencies", "file")
-        or []
-    )
-    for name in [names] if isinstance(names, str) else names:
-        if (root / name).is_file():
-            for line in read_text(root / name).splitlines():
-                line = re.sub(r"(^|\s)(#|--).*|\\$", "", line).strip()
-                if line and not line.startswith("-"):
-                    yield line
-
-
 class Project:
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -118,9 +101,21 @@ class Project:
         return dig(self.hatch, "metadata", "hooks", "torch")
 
     @property
+    def requirement_files(self) -> list[str]:
+        """The files from which the build backend reads the dependencies."""
+        plugin = dig(self.hatch, "metadata", "hooks", "requirements_txt") or {}
+        setuptools = dig(self.data, "tool", "setuptools", "dynamic", "dependencies", "file")
+        names = plugin.get("files") or plugin.get("filename") or setuptools or []
+        return [names] if isinstance(names, str) else names
+
+    @property
     def dependencies(self) -> list[str]:
-        static = dig(self.data, "project", "dependencies") or []
-        return [*static, *_requirement_files(self.root, {"tool": {**self.data.get("tool", {}), "hatch": self.hatch}})]
+        lines = list(dig(self.data, "project", "dependencies") or [])
+        for name in self.requirement_files:
+            for line in read_text(self.root / name).splitlines():
+                line = re.sub(r"(^|\s)(#|--).*|\\$", "", line).strip()
+                lines += [line] if line and not line.startswith("-") else []
+        return lines
 
     @property
     def extras(self) -> dict[str, list[str]]:
@@ -179,13 +174,17 @@ class Project:
     def requires_python(self) -> str:
         return both(*(dig(p.data, "project", "requires-python") or "" for p in self.family))
 
-    def oldest_python(self, default: int) -> int:
+    def pythons(self, own: int, newest: int = 0) -> range:
+        """The minor versions that the lock serves. The last stands for all later ones too."""
+        spec = self.requires_python
         floors = [
             (*release(part), 0)[1]
-            for part in self.requires_python.split(",")
+            for part in spec.split(",")
             if part.startswith((">", "==", "~=")) and release(part)[0] == 3
         ]
-        return max(floors, default=default)
+        later = range(own, max(newest, catalog.newest_python()) + 1)
+        top = max((minor for minor in later if allows(spec, f"3.{minor}.0")), default=own)
+        return range(min(own, max(floors, default=own)), top + 1)
 
     def settings(self, *, offline: bool = False) -> settings.Settings:
         shared = dig(self.data, "tool", "hatch-torch") or {}
@@ -197,9 +196,9 @@ class Project:
         return dig(self.data, "tool", "hatch-torch") is not None
 
 
-def holding_the_hook(folder: Path) -> Project:
+def holding_the_hook(folder: str) -> Project:
     """The project whose settings count in `folder`: the selector, if its workspace has one."""
-    project = Project(folder)
+    project = Project(Path(folder))
     if project.table is not None:
         return project
     top = project.workspace

@@ -38,6 +38,13 @@ class Settings(NamedTuple):
 
         return probe()
 
+    def check_supported(self) -> None:
+        if self.backend not in MODES and not self.request().supports(self.backend):
+            raise HatchTorchError(
+                f"This project does not support the backend {self.backend}. "
+                f"Choose among its `backends`: {', '.join(self.backends)}."
+            )
+
     def request(self, torch: str = "", companions: tuple[tuple[str, str], ...] = ()) -> Request:
         backend = "auto" if self.backend in MODES else self.backend
         spec = without_local(typed_specifier(torch))
@@ -152,11 +159,7 @@ def load(root: str | None, table: Any = None, *, offline: bool = False) -> Setti
         machine_file=_locate(machine_file) if machine_file else None,
         offline=offline or is_set("UV_OFFLINE") or is_set("PIP_NO_INDEX"),
     )
-    if settings.backend not in MODES and not settings.request().supports(settings.backend):
-        raise HatchTorchError(
-            f"This project does not support the backend {settings.backend}. "
-            f"Choose among its `backends`: {', '.join(settings.backends)}."
-        )
+    settings.check_supported()
     return settings
 
 

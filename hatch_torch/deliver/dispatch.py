@@ -78,8 +78,7 @@ def _remember(now: Situation, plan: Plan) -> None:
         fell_back=plan.fell_back if plan.choice.index_url == "pypi" else None,
     )
     if now.settings.backend == "auto":
-        for_a_gpu = plan.choice.device != "cpu" and bool(now.machine.gpus)
-        last = last._replace(gpu_machine=now.machine if for_a_gpu else None)
+        last = last._replace(gpu_machine=now.gpu_machine(plan.choice))
     # A wish for a fresh choice stands until the lock has caught up with it.
     if route == now.locked_route or not now.wants_fresh_choice or not now.lock.version:
         token = checkout.read_use(now.project.root).token

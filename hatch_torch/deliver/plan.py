@@ -8,7 +8,7 @@ from hatch_torch import catalog
 from hatch_torch.backends import in_url
 from hatch_torch.confirm import Chooser
 from hatch_torch.deliver import source
-from hatch_torch.deliver.routes import Cell, Line, Route, Routes, make_route, torch_line
+from hatch_torch.deliver.routes import Cell, Line, Route, Routes, bare_machine, make_route, torch_line
 from hatch_torch.deliver.situation import Situation
 from hatch_torch.deliver.stack import LOOSE_TORCHAUDIO, guard
 from hatch_torch.errors import HatchTorchError, Refusal
@@ -117,7 +117,7 @@ class Planner:
         return self._planned(cell, backend, line)
 
     def _still_fitting(self, cell: Cell, route: Route, version: str | None) -> Route | None:
-        request = self.now.request(_bare_machine(cell))
+        request = self.now.request(bare_machine(cell))
         return None if version and request.excludes(release(version)) else route
 
     def _placeholder(self, cell: Cell) -> Route | None:
@@ -131,7 +131,7 @@ class Planner:
         """A route for hardware that cannot be seen from here, so `old`'s bounds are carried."""
         if self.chooser.on_pypi:
             return None
-        machine = _bare_machine(cell)
+        machine = bare_machine(cell)
         request = self.now.request(machine)
         bounds = old.spec if old else ""
         request = request._replace(backend=backend, backends=(), torch=both(request.torch, bounds))
@@ -160,8 +160,3 @@ class Planner:
                 others = (other for other in route if other.name != name)
                 route = tuple(sorted((*others, line._replace(spec=both(guard(name, version))))))
         return {c: route if (c[0], r) == (now.cell[0], old) else r for c, r in routes.items()}
-
-
-def _bare_machine(cell: Cell) -> Machine:
-    system, _, arch = cell[0].partition("-")
-    return Machine(system, arch, f"3.{cell[1]}")

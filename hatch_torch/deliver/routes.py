@@ -34,6 +34,11 @@ Cell = tuple[str, int]  # a platform, and the minor version of Python
 Routes = dict[Cell, Route]
 
 
+def bare_machine(cell: Cell) -> Machine:
+    system, _, arch = cell[0].partition("-")
+    return Machine(system, arch, f"3.{cell[1]}")
+
+
 def torch_line(route: Route) -> Line:
     return next((line for line in route if line.name == "torch"), Line("torch"))
 

@@ -17,7 +17,7 @@ from hatch_torch.project import Need, Project, specs
 from hatch_torch.results import Choice
 from hatch_torch.settings import Settings
 from hatch_torch.targets import find_targets
-from hatch_torch.versions import allows, release
+from hatch_torch.versions import release
 
 OUT_OF_SIGHT = (
     "The GPU that this checkout chose torch for is out of sight, so its build is kept. "
@@ -50,6 +50,10 @@ class Situation:
         needs = self.needs if needs is None else needs
         return self.settings.request(*specs(need for need in needs if need.applies(machine)))
 
+    def gpu_machine(self, choice: Choice) -> Machine | None:
+        """What to remember, in case the GPU is out of sight next time."""
+        return self.machine if choice.device != "cpu" and self.machine.gpus else None
+
     @property
     def torch_is_optional(self) -> bool:
         """Named only in extras, or only for other platforms."""
@@ -62,12 +66,7 @@ class Situation:
 
     @cached_property
     def pythons(self) -> range:
-        own = self.cell[1]
-        newest = max(own, catalog.newest_python(), self.lock.newest_python)
-        oldest = min(own, self.project.oldest_python(own))
-        spec = self.project.requires_python
-        fitting = [m for m in range(own, newest + 1) if allows(spec, f"3.{m}.0")]
-        return range(oldest, max(fitting, default=own) + 1)
+        return self.project.pythons(self.cell[1], self.lock.newest_python)
 
     @cached_property
     def locked_routes(self) -> Routes:

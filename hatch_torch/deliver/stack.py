@@ -19,7 +19,7 @@ from hatch_torch.versions import Release, both, release
 from hatch_torch.wheels import File, newest_first, normalized
 
 # PyPI has only placeholders or strangers' packages under these names.
-_INDEX_ONLY = re.compile(
+INDEX_ONLY = re.compile(
     r"(pytorch-)?triton-(rocm|xpu)|pytorch-triton|rocm(-sdk-.+|-bootstrap)?|amd-torch.+"
 )
 # It declares no torch requirement, so resolvers pair it with any torch, and it fails at import.
@@ -129,7 +129,7 @@ class Stack:
         return [
             need
             for need in needs
-            if (_INDEX_ONLY.fullmatch(normalized(need.name)) or (amd_triton and need.name == "triton"))
+            if (INDEX_ONLY.fullmatch(normalized(need.name)) or (amd_triton and need.name == "triton"))
             and (
                 not need.marker
                 or any(need.marker.evaluate({**values, "extra": e}) for e in ("", *extras))

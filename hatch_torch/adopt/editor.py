@@ -1,0 +1,202 @@
+"""Editing TOML without disturbing it. Every edit is checked by parsing the result."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import difflib
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+
+from hatch_torch.errors import HatchTorchError
+from hatch_torch.files import dig, parse_toml, read_text, read_toml
+
+Keys = Sequence[str]
+_HEADER = re.compile(r"\s*\[\[?([^\[\]=]+)\]\]?\s*(#.*)?")
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else render(name)
+
+
+def render(value: Any, *, wrap: bool = False) -> str:
+    if isinstance(value, dict):
+        pairs = ", ".join(f"{_key(key)} = {render(item)}" for key, item in value.items())
+        return f"{{ {pairs} }}" if pairs else "{}"
+    if isinstance(value, list):
+        items = [render(item) for item in value]
+        if wrap and len(", ".join(items)) > 70:
+            return "[\n" + "".join(f"    {item},\n" for item in items) + "]"
+        return f"[{', '.join(items)}]"
+    return str(tomlkit.item(value).as_string())
+
+
+def split_lines(text: str) -> list[str]:
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+class Document:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        exists = path.is_file()
+        self.data: dict[str, Any] = read_toml(path) if exists else {}
+        self._original = read_text(path) if exists else ""
+        self._text = self._original.replace("\r\n", "\n")
+
+    def get(self, *keys: str) -> Any:
+        return dig(self.data, *keys)
+
+    def content(self) -> str:
+        """Untouched lines keep their endings. A BOM goes, since hatchling and pip reject it."""
+        old, new = split_lines(self._original), split_lines(self._text)
+        ending = "\r\n" if self._original.count("\r\n") * 2 > self._original.count("\n") else "\n"
+        out = [line.replace("\n", ending) for line in new]
+        plain = [line.replace("\r\n", "\n") for line in old]
+        for i, j, size in difflib.SequenceMatcher(None, plain, new, False).get_matching_blocks():
+            out[j : j + size] = old[i : i + size]
+        return "".join(out)
+
+    def _accept(self, keys: Keys, expected: dict[str, Any], attempts: Iterator[str]) -> None:
+        with contextlib.suppress(TOMLKitError, KeyError, ValueError):
+            for text in attempts:
+                with contextlib.suppress(ValueError):
+                    data = parse_toml(text)
+                    if _comparable(data, keys) == _comparable(expected, keys):
+                        self._text, self.data = text, data
+                        return
+        raise HatchTorchError(
+            f"Cannot edit {'.'.join(keys)} in {self.path} without disturbing the rest. "
+            f"Write [{'.'.join(keys[:-1])}] as an ordinary table, then try again."
+        )
+
+    def _expecting(self, keys: Keys, value: Any) -> dict[str, Any]:
+        data = table = copy.deepcopy(self.data)
+        for key in keys[:-1]:
+            table = table.setdefault(key, {})
+            if not isinstance(table, dict):
+                raise HatchTorchError(f"{key} in {self.path} must be a table. Correct it.")
+        if value is None:
+            del table[keys[-1]]
+        else:
+            table[keys[-1]] = value
+        return data
+
+    def _by_tomlkit(self, keys: Keys, edit: Callable[[Any, Keys], None]) -> Iterator[str]:
+        """Call `edit` with the deepest container that exists, and the keys that remain."""
+        document = tomlkit.parse(self._text)
+        container: Any = document
+        while len(keys) > 1 and keys[0] in container:
+            container, keys = container[keys[0]], keys[1:]
+        edit(container, keys)
+        yield tomlkit.dumps(document)
+
+    def _appended(self, block: str) -> str:
+        text = self._text + "\n" * (not self._text.endswith("\n"))
+        return f"{text}\n{block}" if self._text else block
+
+    def _insertions(self, keys: Keys, value: Any) -> Iterator[str]:
+        """The new key at the end of each table that could hold it, then under a new header."""
+        if value == {}:
+            yield self._appended(f"[{'.'.join(map(_key, keys))}]\n")
+        text = render(value, wrap=True)
+        yield self._appended(f"[{'.'.join(map(_key, keys[:-1]))}]\n{_key(keys[-1])} = {text}\n")
+        lines = split_lines(self._text + "\n" * (not self._text.endswith("\n")))
+        header: list[str] = []
+        end = 0
+        for number, line in enumerate([*lines, "[end]"]):
+            if found := _HEADER.fullmatch(line.rstrip("\n")):
+                if header == list(keys[: len(header)]):
+                    entry = f"{'.'.join(map(_key, keys[len(header) :]))} = {text}\n"
+                    yield "".join([*lines[:end], entry, *lines[end:]])
+                header = [part.strip(" \t\"'") for part in found[1].split(".")]
+            if line.strip() and not line.lstrip().startswith("#"):
+                end = number + 1
+
+    def set(self, keys: Keys, value: Any) -> None:
+        if self.get(*keys) == value:
+            return
+
+        def edit(container: Any, rest: Keys) -> None:
+            nested = value
+            for key in reversed(rest[1:]):
+                nested = {key: nested}
+            container[rest[0]] = tomlkit.value(render(nested, wrap=len(rest) == 1))
+
+        def attempts() -> Iterator[str]:
+            if self.get(*keys) is None:
+                yield from self._insertions(keys, value)
+            yield from self._by_tomlkit(keys, edit)
+
+        self._accept(keys, self._expecting(keys, value), attempts())
+
+    def delete(self, keys: Keys) -> None:
+        """Delete a key, and the tables that this leaves empty."""
+        if self.get(*keys) is None:
+            return
+        trailing = len(self._text) - len(self._text.rstrip("\n"))
+        attempts = self._by_tomlkit(keys, lambda container, rest: container.pop(rest[0]))
+        self._accept(keys, self._expecting(keys, None), attempts)
+        self._text = self._text.rstrip("\n") + "\n" * trailing
+        if len(keys) > 1 and self.get(*keys[:-1]) == {}:
+            self.delete(keys[:-1])
+
+    def extend(self, keys: Keys, items: Sequence[Any]) -> None:
+        """Add the items that an array lacks."""
+        have = self.get(*keys)
+        if have is None:
+            self.set(keys, list(items))
+            return
+        if not isinstance(have, list):
+            raise HatchTorchError(f"{'.'.join(keys)} in {self.path} must be an array. Correct it.")
+        new = [item for item in items if item not in have]
+
+        def edit(container: Any, rest: Keys) -> None:
+            array = container[rest[0]]
+            for item in new:
+                array.append(item if isinstance(array, tomlkit.items.AoT) else tomlkit.value(render(item)))
+
+        if new:
+            self._accept(keys, self._expecting(keys, have + new), self._by_tomlkit(keys, edit))
+
+    def add_table(self, keys: Keys, table: dict[str, Any]) -> None:
+        """Add to an array of tables."""
+        body = "".join(f"{_key(key)} = {render(value)}\n" for key, value in table.items())
+        expected = self._expecting(keys, [*(self.get(*keys) or []), table])
+        try:
+            self._accept(keys, expected, iter([self._appended(f"[[{'.'.join(keys)}]]\n{body}")]))
+        except HatchTorchError:
+            self.extend(keys, [table])
+
+    def revise(self, keys: Keys, change: Callable[[Any], Any], *, keep_empty: bool = False) -> None:
+        """Map `change` over an array. Items that it turns into None are removed."""
+        have = self.get(*keys)
+        if not isinstance(have, list) or (new := [change(item) for item in have]) == have:
+            return
+        kept = [item for item in new if item is not None]
+        if not kept and not keep_empty:
+            self.delete(keys)
+            return
+
+        def edit(container: Any, rest: Keys) -> None:
+            array = container[rest[0]]
+            for number in reversed(range(len(have))):
+                if new[number] is None:
+                    del array[number]
+                elif new[number] != have[number]:
+                    array[number] = tomlkit.value(render(new[number]))
+
+        self._accept(keys, self._expecting(keys, kept), self._by_tomlkit(keys, edit))
+
+
+def _comparable(data: dict[str, Any], keys: Keys) -> dict[str, Any]:
+    """A table that was only implied by a deleted key vanishes with it, which is no difference."""
+    if len(keys) < 2 or not isinstance(data.get(keys[0]), dict):
+        return data
+    inner = _comparable(data[keys[0]], keys[1:])
+    rest = {key: value for key, value in data.items() if key != keys[0]}
+    return {**rest, keys[0]: inner} if inner else rest

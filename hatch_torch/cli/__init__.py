@@ -1,0 +1,1 @@
+"""Arguments and printing only. Each command imports what it needs, to start quickly."""

@@ -1,0 +1,46 @@
+"""`init` and `remove`."""
+
+from __future__ import annotations
+
+import sys
+from argparse import Namespace
+
+from hatch_torch.adopt import commands
+from hatch_torch.adopt.changes import Changes
+from hatch_torch.locate import require_project
+
+
+def _show(changes: Changes, *, dry_run: bool, done: str) -> None:
+    print(changes.diff() if dry_run else done, flush=True)
+    for note in dict.fromkeys(changes.notes):
+        print(note, file=sys.stderr if dry_run else sys.stdout)
+
+
+def init(args: Namespace) -> int:
+    project = require_project(adopted=False).workspace
+    wanted = "shared lock" if args.shared_lock else "selector" if args.selector else None
+    changes, layout = commands.plan_init(project, wanted)
+    names = ", ".join(changes.pending())
+    if not names:
+        print(f"Nothing to change: this project has the {layout} layout.")
+        return 0
+    if not args.dry_run:
+        changes.keep_a_way_back(first_time=commands.layout_of(project) is None)
+        changes.apply()
+        if layout != "shared lock":
+            changes.notes.append("Next: `uv sync`, then `uv run verify-torch`.")
+    _show(changes, dry_run=args.dry_run, done=f"Wrote the {layout} layout to {names}.")
+    return 0
+
+
+def remove(args: Namespace) -> int:
+    project = require_project(adopted=False).workspace
+    changes = commands.plan_remove(project)
+    if not changes.pending():
+        print("Nothing to remove: this project does not use hatch-torch.")
+        return 0
+    if not args.dry_run:
+        changes.apply()
+        commands.clean_up(project.root)
+    _show(changes, dry_run=args.dry_run, done="Removed hatch-torch. Run `uv lock` if you have a lock.")
+    return 0

@@ -1,0 +1,57 @@
+"""`use`, `sync` and `env`."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from argparse import Namespace
+from pathlib import Path
+
+import hatch_torch
+from hatch_torch import checkout
+from hatch_torch.cli.common import print_json
+from hatch_torch.deliver import sync as syncing
+from hatch_torch.errors import HatchTorchError
+from hatch_torch.locate import find_project, require_project
+from hatch_torch.machine import read_machine
+from hatch_torch.settings import from_table, parse_backend
+
+
+def use(args: Namespace) -> int:
+    project = require_project(adopted=True)
+    try:
+        backend = parse_backend(args.target)
+    except ValueError as error:
+        if not os.path.isfile(args.target) and not Path(args.target).suffix[1:].isalpha():
+            raise HatchTorchError(str(error)) from None
+        machine = read_machine(args.target)
+        used, what = checkout.Use(machine=machine), f"installs for {machine}"
+    else:
+        settings = from_table(project.table or {})._replace(backend=backend)
+        settings.check_supported()
+        used, what = checkout.Use(backend), f"uses {backend}"
+        if backend == "auto":
+            used, what = checkout.Use(token=os.urandom(8).hex()), "chooses afresh"
+            last = checkout.read_last(project.root)._replace(gpu_machine=None)
+            checkout.store_json(project.root, checkout.LAST, last._asdict())
+    checkout.store_json(project.root, checkout.USE, used._asdict())
+    print(f"From the next sync, this checkout {what}.")
+    variable = "HATCH_TORCH_MACHINE" if used.machine else "HATCH_TORCH_BACKEND"
+    if os.environ.get(variable):
+        print(f"{variable} is set, and takes precedence until you unset it.")
+    return 0
+
+
+def sync(args: Namespace) -> int:
+    return syncing.sync(require_project(adopted=True), args.arguments)
+
+
+def env(args: Namespace) -> int:
+    project = find_project()
+    values = syncing.variables(project) if project else hatch_torch.choose(offline=True).env
+    if args.json:
+        print_json(values)
+    else:
+        for name, value in values.items():
+            print(f"export {name}={shlex.quote(value)}")
+    return 0

@@ -1,0 +1,36 @@
+"""What both programs share."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from hatch_torch.errors import HatchTorchError
+
+
+def print_json(data: dict[str, Any]) -> None:
+    print(json.dumps(data, indent=2))
+
+
+def guarded(program: str, action: Callable[[], int], *, as_json: bool) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        status = action()
+        sys.stdout.flush()
+        return status
+    except HatchTorchError as error:
+        print(f"{program}: {error}", file=sys.stderr)
+        if as_json:
+            print_json({"error": str(error)})
+        return 1
+    except BrokenPipeError:  # as in `hatch-torch builds | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except KeyboardInterrupt:
+        return 130
