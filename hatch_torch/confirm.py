@@ -22,7 +22,10 @@ if TYPE_CHECKING:
     from hatch_torch.wheels import File
 
 DEFAULT_INDEX = "https://download.pytorch.org/whl"
-AMD_INDEXES = ("https://repo.amd.com/rocm/whl-multi-arch", "https://stable.repo.amd.com/rocm/whl-next")
+AMD_INDEXES = (
+    "https://repo.amd.com/rocm/whl-multi-arch",
+    "https://stable.repo.amd.com/rocm/whl-next",
+)
 
 
 class Chooser:
@@ -43,7 +46,7 @@ class Chooser:
         return Reader()
 
     @cached_property
-    def _advertised(self) -> list[str]:
+    def advertised(self) -> list[str]:
         from hatch_torch.index import backends_at
 
         base = self.settings.index_url or DEFAULT_INDEX
@@ -100,8 +103,7 @@ class Chooser:
         except IndexFailure as failure:
             if not self.may_fall_back:
                 raise
-            cause = str(failure).partition(". ")[0]
-            self.fell_back = f"{cause}, so hatch-torch fell back to PyPI's builds."
+            self.fell_back = f"{failure.cause}, so hatch-torch fell back to PyPI's builds."
             try:
                 choice = self._choose(machine, request)
             except Refusal as refusal:
@@ -143,7 +145,7 @@ class Chooser:
             self.prefetch(new, ["torch"], machine.os)
             for backend in new:
                 asked.add(backend)
-                builds[backend] = self._listed_builds(backend, machine, known)
+                builds[backend] = self.listed_builds(backend, machine, known)
 
         target = _first_target(machine, request)
         if request.backend != "auto":
@@ -157,7 +159,7 @@ class Chooser:
                 seen = [f.backend for b in asked for f in self.listed(b, "torch", machine.os)]
                 ask(
                     backend
-                    for backend in {*seen, *self._advertised}
+                    for backend in {*seen, *self.advertised}
                     if device_of(backend) == target.device
                     and backend not in builds
                     and toolkit(backend) > min(map(toolkit, asked))
@@ -168,14 +170,18 @@ class Chooser:
                 ask([choice.backend])
             elif missing := self._missing_companion(choice, machine, request):
                 builds[choice.backend] = [
-                    b._replace(exists=f"has no {missing} on the index") if b.label == choice.label else b
+                    b._replace(exists=f"has no {missing} on the index")
+                    if b.label == choice.label
+                    else b
                     for b in builds[choice.backend]
                 ]
             else:
                 line = f"The listing at {self.url(choice.backend, machine.os)} has it."
-                return choice if self.wheelhouse else choice._replace(reasons=(*choice.reasons, line))
+                return (
+                    choice if self.wheelhouse else choice._replace(reasons=(*choice.reasons, line))
+                )
 
-    def _listed_builds(self, backend: str, machine: Machine, known: Sequence[Build]) -> list[Build]:
+    def listed_builds(self, backend: str, machine: Machine, known: Sequence[Build]) -> list[Build]:
         by_version: dict[Release, list[File]] = {}
         for file in self.files(backend, "torch", machine):
             if file.python:
@@ -224,12 +230,11 @@ def _current_backends(
     machine: Machine, request: Request, target: Target, known: Sequence[Build]
 ) -> set[str]:
     """The fitting backends that may have releases which the catalog has not heard of."""
-    major, minor = catalog.newest_release()[:2]
     return {
         build.backend
         for build in known
         if device_of(build.backend) == target.device
-        and build.version >= (major, minor - 2)
+        and catalog.is_recent(build)
         and not {"gpu", "driver", "policy"} & set(assess(build, machine, request, target).obstacles)
     }
 

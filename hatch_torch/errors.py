@@ -16,6 +16,10 @@ class Refusal(HatchTorchError):
 class IndexFailure(HatchTorchError):
     """A wheel index gave no usable answer."""
 
+    @property
+    def cause(self) -> str:
+        return str(self).partition(". ")[0]
+
 
 def suggest(word: str, valid: Iterable[str]) -> str:
     """'Did you mean ...?', naming the valid word nearest to `word`."""

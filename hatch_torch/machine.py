@@ -62,6 +62,13 @@ class Machine(NamedTuple):
         return {"format": FORMAT, **data, "gpus": [gpu._asdict() for gpu in self.gpus]}
 
 
+def inventory(machine: Machine) -> list[str]:
+    return [
+        f"{count} x {gpu}" if (count := machine.gpus.count(gpu)) > 1 else str(gpu)
+        for gpu in dict.fromkeys(machine.gpus)
+    ]
+
+
 # Each key's pattern or type, and an example for the error message.
 _Rules = dict[str, tuple[str | type, str]]
 _NUMBER = r"\d{1,6}(\.\d{1,6})*"

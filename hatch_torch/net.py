@@ -86,7 +86,9 @@ def _attempt(url: str, headers: dict[str, str], spill: IO[bytes] | None) -> Repl
                 raise too_slow(url)
         if response.length:
             raise http.client.IncompleteRead(b"")
-        return Reply(response.url, response.status, bytes(body), int(total) if total.isdigit() else 0)
+        return Reply(
+            response.url, response.status, bytes(body), int(total) if total.isdigit() else 0
+        )
 
 
 def get(
@@ -106,7 +108,9 @@ def get(
             if last_try or error.code < 500:
                 raise failure(url, f"answered HTTP {error.code}") from None
         except (OSError, ValueError, http.client.HTTPException) as error:
-            cause = getattr(error, "reason", error) if type(error) is urllib.error.URLError else error
+            cause = (
+                getattr(error, "reason", error) if type(error) is urllib.error.URLError else error
+            )
             if isinstance(cause, ssl.SSLCertVerificationError):
                 step = "Name your company's CA bundle in SSL_CERT_FILE."
                 raise failure(url, "has a certificate that is not trusted", step) from None

@@ -36,18 +36,22 @@ class Child:
         self._waiter.join(seconds)
         return not self._waiter.is_alive()
 
-    def finish(self) -> tuple[int | None, str]:
-        """The exit status, or None if it had to be killed, and the output.
+    def written(self) -> int:
+        return os.fstat(self._output.fileno()).st_size
 
-        A process stuck in a driver may ignore the kill, so it is not waited for.
-        """
-        code = self._process.returncode
-        if code is None:
+    def kill(self) -> None:
+        """A process stuck in a driver may ignore this, so it is not waited for."""
+        if self._process.returncode is None:
             with contextlib.suppress(OSError):
                 if sys.platform == "win32":
                     self._process.kill()
                 else:
                     os.killpg(self._process.pid, signal.SIGKILL)
+
+    def finish(self) -> tuple[int | None, str]:
+        """The exit status, or None if it had to be killed, and the output."""
+        code = self._process.returncode
+        self.kill()
         with self._output as output:
             output.seek(0)
             return code, output.read(2**22).decode("utf-8", "replace")

@@ -153,12 +153,12 @@ class Project:
         for extra, lines in self.extras.items():
             needs += parse_needs(lines, extra)
         uv = dig(self.data, "tool", "uv") or {}
-        for lines in (
+        for group in (
             *self.data.get("dependency-groups", {}).values(),
             uv.get("dev-dependencies"),
             uv.get("constraint-dependencies"),
         ):
-            needs += parse_needs(lines, installs=False)
+            needs += parse_needs(group, installs=False)
         return needs
 
     def needs(self, packages: Iterable[str] = ()) -> list[Need]:

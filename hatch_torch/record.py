@@ -27,7 +27,7 @@ class Record(NamedTuple):
     accepts: str = ""  # the versions that the installer was free to pick
     requires: str = ""  # the project's own specifier
     named: bool = False  # the user or the project asked for this backend
-    required: bool = True  # False when torch is optional
+    backends: tuple[str, ...] = ()  # those that the project supports
     uv_project: str | None = None  # the folder to run `uv sync` in
 
     def with_choice(self, choice: Choice) -> Record:

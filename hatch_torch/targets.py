@@ -11,6 +11,7 @@ from hatch_torch.errors import Refusal
 from hatch_torch.machine import Gpu, Machine
 from hatch_torch.versions import release
 
+UPDATE_THE_DRIVER = "Update the driver, then install again."
 _INSTINCT = ("gfx908", "gfx90a", "gfx942", "gfx950")
 
 
@@ -73,7 +74,7 @@ def _why_unsupported(gpu: Gpu, machine: Machine) -> str | None:
         return f"No release of torch 2 supports {gpu} on {where}."
     if all(rules.driver_obstacle(build.backend, machine) for build in able):
         obstacle = rules.driver_obstacle(able[0].backend, machine)
-        return f"Every build for {gpu} {obstacle}. Update the driver, then install again."
+        return f"Every build for {gpu} {obstacle}. {UPDATE_THE_DRIVER}"
     return None
 
 

@@ -38,6 +38,10 @@ class File(NamedTuple):
     sidecar: str | None = None  # the .metadata file's hash: "" for unknown, None for no file
 
     @property
+    def filename(self) -> str:
+        return unquote(self.url.rpartition("/")[2])
+
+    @property
     def number(self) -> Release:
         return release(self.version)
 
@@ -72,7 +76,9 @@ def parse_file(url: str, sha256: str = "", sidecar: str | None = None) -> File |
     if not found:
         return None
     name, version, local, build, python, abi, platforms = found.groups("")
-    return File(url, normalized(name), version, local, build, python, abi, platforms, sha256, sidecar)
+    return File(
+        url, normalized(name), version, local, build, python, abi, platforms, sha256, sidecar
+    )
 
 
 @cache
@@ -101,7 +107,9 @@ def _floor(tags: str, platform: str) -> Release | None:
         elif found:
             kind, major, minor, arch = found.groups()
             system = {"macosx": "macos", "win": "windows"}.get(kind, "linux")
-            arches = ("x86_64", "aarch64") if arch == "universal2" else (ARCH_ALIASES.get(arch, arch),)
+            arches = (
+                ("x86_64", "aarch64") if arch == "universal2" else (ARCH_ALIASES.get(arch, arch),)
+            )
             if any(platform == f"{system}-{arch}" for arch in arches):
                 floors.append((int(major), int(minor)) if major else _OLD_MANYLINUX.get(kind, ()))
     return min(floors, default=None)

@@ -47,7 +47,9 @@ class Changes:
     def diff(self) -> str:
         lines: list[str] = []
         for name, data in self.pending().items():
-            old, new = (d.decode(errors="replace").splitlines() for d in (_bytes(self.root / name), data))
+            old, new = (
+                d.decode(errors="replace").splitlines() for d in (_bytes(self.root / name), data)
+            )
             lines += difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", lineterm="")
         return re.sub(r"(https?://)[^/\s\"']*@", r"\1****@", "\n".join(lines))
 

@@ -102,7 +102,9 @@ def _advice(layout: str, requirement: str) -> list[str]:
             "this layout's pins would enter their locks."
         )
     elif layout == "selector":
-        notes.append(f"Commit {SELECTOR_FOLDER}/. It serves uv only: `pip install .` does not see it.")
+        notes.append(
+            f"Commit {SELECTOR_FOLDER}/. It serves uv only: `pip install .` does not see it."
+        )
     return notes
 
 
@@ -111,7 +113,9 @@ def plan_remove(project: Project) -> Changes:
     layout = layout_of(project)
     if layout and not changes.restore_exactly():
         _REMOVE[layout](changes)
-        changes.notes.append("Any routing that `init` migrated is not restored; see version control.")
+        changes.notes.append(
+            "Any routing that `init` migrated is not restored; see version control."
+        )
     return changes
 
 

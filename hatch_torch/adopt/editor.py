@@ -158,7 +158,9 @@ class Document:
         def edit(container: Any, rest: Keys) -> None:
             array = container[rest[0]]
             for item in new:
-                array.append(item if isinstance(array, tomlkit.items.AoT) else tomlkit.value(render(item)))
+                array.append(
+                    item if isinstance(array, tomlkit.items.AoT) else tomlkit.value(render(item))
+                )
 
         if new:
             self._accept(keys, self._expecting(keys, have + new), self._by_tomlkit(keys, edit))

@@ -45,7 +45,9 @@ def _default_backends(platform: str, python: str, request: Request) -> list[str]
     return [backend for kind in ("cpu", "cu12", "cu13", "rocm", "xpu") for backend in best(kind)]
 
 
-def _routes(chooser: Chooser, project: Project, backend: str, platforms: list[str], pythons: range) -> Routes:
+def _routes(
+    chooser: Chooser, project: Project, backend: str, platforms: list[str], pythons: range
+) -> Routes:
     routes: Routes = {}
     for platform in platforms:
         if platform.startswith("windows") and device_of(backend) == "rocm":
@@ -66,7 +68,9 @@ def _environments(tables: Iterable[Routes], platforms: list[str], pythons: range
     """uv must fork wherever a route changes, before it asks any index for torch."""
     tables = list(tables)
     combined: Routes = {
-        (platform, minor): tuple(line for routes in tables for line in routes.get((platform, minor), ()))
+        (platform, minor): tuple(
+            line for routes in tables for line in routes.get((platform, minor), ())
+        )
         or (Line("torch"),)
         for platform in platforms
         for minor in pythons
@@ -83,7 +87,9 @@ def _environments(tables: Iterable[Routes], platforms: list[str], pythons: range
     return [*(marker for marker, _ in segments(combined, pythons)), rest]
 
 
-def add_shared_lock(changes: Changes, project: Project, requirement: str, mirror: str | None) -> None:
+def add_shared_lock(
+    changes: Changes, project: Project, requirement: str, mirror: str | None
+) -> None:
     document = changes.document()
     table = read_table(project)
     config = project.settings()
@@ -110,7 +116,7 @@ def add_shared_lock(changes: Changes, project: Project, requirement: str, mirror
     except IndexFailure as failure:
         if config.index_url:
             raise
-        changes.notes.append(f"{str(failure).partition('. ')[0]}, so the catalog alone was used.")
+        changes.notes.append(f"{failure.cause}, so the catalog alone was used.")
         tables = generate(Chooser(config._replace(offline=True)))
     for backend in [backend for backend, routes in tables.items() if not routes]:
         text = f"{backend} has no build within torch{request.torch} on {', '.join(platforms)}"
@@ -154,7 +160,12 @@ def _write_groups(document: Document, groups: dict[str, Iterable[tuple[str, Any]
                 entry = {"index": names[line.source], "group": group, "marker": marker}
                 sources.setdefault(line.name, []).append(entry)
     indexes = [
-        {"name": name, "url": url, "explicit": True, **({"format": "flat"} if url[-1] == "/" else {})}
+        {
+            "name": name,
+            "url": url,
+            "explicit": True,
+            **({"format": "flat"} if url[-1] == "/" else {}),
+        }
         for url, name in names.items()
     ]
     conflict = [{"group": group} for group in groups]
@@ -169,20 +180,24 @@ def _write_groups(document: Document, groups: dict[str, Iterable[tuple[str, Any]
             document.add_table(INDEXES, index)
 
 
-def _prune(document: Document, groups: list[str], sources: Any, indexes: Any, conflict: Any) -> None:
+def _prune(
+    document: Document, groups: list[str], sources: Any, indexes: Any, conflict: Any
+) -> None:
     """Take out what an earlier run wrote and this one does not."""
     ours = [
         name
         for name, lines in (document.get("dependency-groups") or {}).items()
         if name.startswith("torch-") and any(source.NEVER in str(line) for line in lines)
     ]
-    old_indexes = set()
+    old_indexes: set[str] = set()
     for name, entries in dict(document.get(*SOURCES) or {}).items():
         if all(entry.get("group") in ours for entry in as_list(entries)):
             old_indexes.update(entry["index"] for entry in as_list(entries))
             if name not in sources:
                 document.delete((*SOURCES, name))
-    document.revise(INDEXES, lambda x: None if x.get("name") in old_indexes and x not in indexes else x)
+    document.revise(
+        INDEXES, lambda x: None if x.get("name") in old_indexes and x not in indexes else x
+    )
     document.revise(
         CONFLICTS, lambda x: None if x != conflict and all(i.get("group") in ours for i in x) else x
     )

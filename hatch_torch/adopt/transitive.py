@@ -47,7 +47,16 @@ def _run(command: Sequence[str], text: str = "", env: Mapping[str, str] | None =
 
 def _by_uv(uv: str, lines: Sequence[str], env: Mapping[str, str]) -> dict[str, str]:
     def resolve(requirements: Sequence[str]) -> dict[str, str]:
-        command = [uv, "pip", "compile", "-", "--quiet", "--no-annotate", "--python", sys.executable]
+        command = [
+            uv,
+            "pip",
+            "compile",
+            "-",
+            "--quiet",
+            "--no-annotate",
+            "--python",
+            sys.executable,
+        ]
         pins = re.findall(r"(?m)^(\S+)==(\S+)", _run(command, "\n".join(requirements), env))
         return {name: without_local(pin) for name, pin in pins if name in catalog.STACK}
 
@@ -96,7 +105,8 @@ def _members(lines: Sequence[str], uv_table: Mapping[str, Any]) -> dict[str, str
         raise Unresolved
     if uv := shutil.which("uv"):
         indexes = [index for index in uv_table.get("index", []) if not index.get("explicit")]
-        env = {"UV_DEFAULT_INDEX": index["url"] for index in indexes if index.get("default")}
+        default = next((index["url"] for index in indexes if index.get("default")), None)
+        env = {"UV_DEFAULT_INDEX": default} if default else {}
         if more := [index["url"] for index in indexes if not index.get("default")]:
             env["UV_INDEX"] = " ".join(more)
         return _by_uv(uv, lines, env)

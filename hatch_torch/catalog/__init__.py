@@ -115,7 +115,9 @@ def pypi_builds(platform: str, python: str) -> tuple[Build, ...]:
         version = release(text)
         if where == platform and (version not in builds or python in _items(pythons)):
             name = "mps" if mps != "-" else _value(backend)
-            builds[version] = twins.get((version, name), Build(version, name, platform, ()))._replace(
+            builds[version] = twins.get(
+                (version, name), Build(version, name, platform, ())
+            )._replace(
                 pythons=_items(pythons),
                 floor=release(floor),
                 mps=release(mps),
@@ -123,6 +125,14 @@ def pypi_builds(platform: str, python: str) -> tuple[Build, ...]:
                 exists="yes",
             )
     return tuple(builds.values())
+
+
+def old_builds() -> list[Build]:
+    """torch 1.x, for look-up only."""
+    return [
+        Build(release(version), backend, PLATFORMS[0], (), (), _items(code), standing="reported")
+        for version, backend, code in rows("old")
+    ]
 
 
 def builds_for(platform: str, python: str, *, pypi: bool = False) -> tuple[Build, ...]:
@@ -140,6 +150,12 @@ def known_backends() -> tuple[str, ...]:
 @cache
 def newest_release() -> Release:
     return max(release(row[0]) for row in rows("companions"))
+
+
+def is_recent(build: Build) -> bool:
+    """Whether its backend may have releases that the catalog has not heard of."""
+    major, minor = newest_release()[:2]
+    return build.version >= (major, minor - 2)
 
 
 @cache

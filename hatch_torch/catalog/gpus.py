@@ -59,5 +59,7 @@ def search(name: str) -> list[Gpu]:
         if all(word in rest for word in wanted) and (gpu := identify(pci_id)):
             adjacent = f" {' '.join(wanted)} " in f" {' '.join(have)} "
             scored.append(((not adjacent, have != wanted), gpu))
+    if not scored and any(word.isdigit() for word in wanted[:-1]):  # '4060 Laptop GPU', 'A10 24GB'
+        return search(" ".join(wanted[:-1]))
     best = min((score for score, _ in scored), default=None)
     return [gpu for score, gpu in scored if score == best]

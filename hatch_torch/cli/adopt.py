@@ -42,5 +42,7 @@ def remove(args: Namespace) -> int:
     if not args.dry_run:
         changes.apply()
         commands.clean_up(project.root)
-    _show(changes, dry_run=args.dry_run, done="Removed hatch-torch. Run `uv lock` if you have a lock.")
+    _show(
+        changes, dry_run=args.dry_run, done="Removed hatch-torch. Run `uv lock` if you have a lock."
+    )
     return 0

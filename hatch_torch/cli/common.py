@@ -6,7 +6,7 @@ import io
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from hatch_torch.errors import HatchTorchError
@@ -14,6 +14,11 @@ from hatch_torch.errors import HatchTorchError
 
 def print_json(data: dict[str, Any]) -> None:
     print(json.dumps(data, indent=2))
+
+
+def print_section(title: str, texts: Iterable[str]) -> None:
+    for number, line in enumerate(line for text in texts for line in text.splitlines()):
+        print(f"{title if number == 0 else '':<11}{line}")
 
 
 def guarded(program: str, action: Callable[[], int], *, as_json: bool) -> int:

@@ -3,28 +3,18 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Iterable
 
-from hatch_torch.cli.common import print_json
+from hatch_torch.cli.common import print_json, print_section
 from hatch_torch.confirm import Chooser
 from hatch_torch.locate import find_project
-from hatch_torch.machine import Machine
+from hatch_torch.machine import Machine, inventory
 from hatch_torch.results import Choice
-from hatch_torch.settings import load
+from hatch_torch.settings import Settings, load
 
 
 def _hardware(machine: Machine) -> list[str]:
-    counted = [
-        f"{n} x {gpu}" if (n := machine.gpus.count(gpu)) > 1 else str(gpu)
-        for gpu in dict.fromkeys(machine.gpus)
-    ]
     unseen = ["signs of GPUs that cannot be seen from here"] * machine.gpus_hidden
-    return [str(machine), *(counted + unseen or ["no GPU"])]
-
-
-def _section(title: str, lines: Iterable[str]) -> None:
-    for number, line in enumerate(part for line in lines for part in line.splitlines()):
-        print(f"{title if number == 0 else '':<11}{line}")
+    return [str(machine), *(inventory(machine) + unseen or ["no GPU"])]
 
 
 def detect(args: Namespace) -> int:
@@ -32,18 +22,24 @@ def detect(args: Namespace) -> int:
     if args.json:
         print_json(machine.to_json())
     else:
-        _section("Found", _hardware(machine))
-        _section("Problems", machine.problems)
+        print_section("Found", _hardware(machine))
+        print_section("Problems", machine.problems)
     return 0
 
 
-def decide(args: Namespace) -> tuple[Machine, Choice, list[str]]:
+def decide(args: Namespace, *, use_pypi: bool = True) -> tuple[Machine, Choice, list[str]]:
     """The choice for the project in this folder, if there is one, and notes on its lock."""
+
+    def chooser(settings: Settings, *, routed: bool = False) -> Chooser:
+        if settings.index_url == "pypi" and not use_pypi:
+            settings = settings._replace(index_url=None, offline=True)
+        return Chooser(settings, may_fall_back=use_pypi and not routed)
+
     project = find_project()
     if project is None:
         settings = load(None, offline=args.offline)
         machine = settings.find_machine()
-        return machine, Chooser(settings).choose(machine, settings.request(args.torch or "")), []
+        return machine, chooser(settings).choose(machine, settings.request(args.torch or "")), []
 
     from hatch_torch.deliver import shared
     from hatch_torch.deliver.routes import torch_line
@@ -51,14 +47,14 @@ def decide(args: Namespace) -> tuple[Machine, Choice, list[str]]:
 
     now = Situation(project, project.settings(offline=args.offline))
     request = now.request(now.machine) if args.torch is None else now.settings.request(args.torch)
-    if args.torch is None and project.has_shared_lock and now.lock.path.is_file():
-        if picked := shared.pick(now):
-            return now.machine, picked, ["This is the best of the builds in the shared lock."]
+    by_shared_lock = args.torch is None and project.has_shared_lock and now.lock.path.is_file()
+    if by_shared_lock and (picked := shared.pick(now)):
+        return now.machine, picked, ["This is the best of the builds in the shared lock."]
     kept = now.kept() if args.torch is None else None
     if kept and now.settings.backend == "locked":
         return now.machine, kept, []
     routed = torch_line(now.locked_route).source is not None
-    choice = Chooser(now.settings, may_fall_back=not routed).choose(now.machine, request)
+    choice = chooser(now.settings, routed=routed).choose(now.machine, request)
     notes = []
     if kept and kept.label != choice.label:
         notes.append(
@@ -77,10 +73,10 @@ def explain(args: Namespace) -> int:
         print_json({**choice.to_json(), "machine": machine.to_json()})
         return 0
     source = "the default index" if choice.index_url == "pypi" else choice.index_url
-    _section("Found", _hardware(machine))
-    _section("Chosen", [f"torch {choice.label}, from {source}"])
-    _section("Why", choice.reasons)
-    _section("Ruled out", choice.ruled_out)
-    _section("Needs", (f"{name}={value}" for name, value in choice.env.items()))
-    _section("Warnings", choice.warnings)
+    print_section("Found", _hardware(machine))
+    print_section("Chosen", [f"torch {choice.label}, from {source}"])
+    print_section("Why", choice.reasons)
+    print_section("Ruled out", choice.ruled_out)
+    print_section("Needs", (f"{name}={value}" for name, value in choice.env.items()))
+    print_section("Warnings", choice.warnings)
     return 0

@@ -25,7 +25,9 @@ class Delivery(NamedTuple):
 
 def deliver(root: Path, kind: BuildKind) -> Delivery | None:
     project = Project(root)
-    settings = project.settings(offline=bool({"--offline", "--no-index"} & {*installer_arguments()}))
+    settings = project.settings(
+        offline=bool({"--offline", "--no-index"} & {*installer_arguments()})
+    )
     if settings.backend == "none":
         return None
     ourselves = origin.for_install(dig(project.data, "build-system", "requires") or [])
@@ -33,8 +35,8 @@ def deliver(root: Path, kind: BuildKind) -> Delivery | None:
     record = Record(
         now.machine,
         requires=now.request(now.machine).torch,
-        named=settings.backend != "auto" or bool(settings.backends),
-        required=not now.torch_is_optional,
+        named=settings.backend != "auto",
+        backends=settings.backends,
     )
     if kind is BuildKind.UV_EDITABLE:
         requirements, record = _by_source(now, record)
@@ -96,7 +98,7 @@ def _by_pins(now: Situation, record: Record, kind: BuildKind) -> Delivery:
         return Delivery(pins.from_lock(now), record)
     choice, lines, warnings = pins.fresh(now)
     if choice is None:
-        return Delivery(lines, record._replace(warnings=tuple(warnings), required=False))
+        return Delivery(lines, record._replace(warnings=tuple(warnings)))
     exact = any(line.startswith("torch") and " @ " in line for line in lines)
     accepts = f"=={choice.torch}" if exact else choice.bounds
     return Delivery(lines, record.with_choice(choice.warn(*warnings))._replace(accepts=accepts))

@@ -54,7 +54,7 @@ class Lock:
         except ValueError:  # a merge conflict, say; uv reports that itself
             data = {}
         self._packages: list[dict[str, Any]] = data.get("package", [])
-        ours = next((p for p in self._packages if p.get("name") == source.NAME), {})
+        ours: dict[str, Any] = next((p for p in self._packages if p.get("name") == source.NAME), {})
         self.version: str | None = ours.get("version")
         self._lines: list[dict[str, Any]] = dig(ours, "metadata", "requires-dist") or []
         if release(self.version or "") > (source.FORMAT,):
@@ -84,7 +84,9 @@ class Lock:
                         cell[name] = line
         return {key: tuple(sorted(lines.values())) for key, lines in cells.items()}
 
-    def find(self, name: str, platform: str, python: str, index: str | None = None) -> Locked | None:
+    def find(
+        self, name: str, platform: str, python: str, index: str | None = None
+    ) -> Locked | None:
         """The version that a platform gets; from `index`, if that is given."""
         values = markers.environment(platform, python)
         found = [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 from urllib.request import url2pathname
 
@@ -14,6 +15,7 @@ from hatch_torch.deliver.situation import Situation
 from hatch_torch.deliver.stack import Stack, guard
 from hatch_torch.errors import Refusal
 from hatch_torch.index import folder_files
+from hatch_torch.machine import Machine
 from hatch_torch.project import Need
 from hatch_torch.results import Choice
 from hatch_torch.versions import release
@@ -30,7 +32,7 @@ _UNROUTED = (
 def wheelhouse() -> list[File]:
     """The files in the installer's local --find-links folders."""
     words = installer_arguments()
-    places = [b for a, b in zip(words, words[1:], strict=False) if a in ("-f", "--find-links")]
+    places = [b for a, b in pairwise(words) if a in ("-f", "--find-links")]
     places += os.environ.get("PIP_FIND_LINKS", "").split()
     places += filter(None, os.environ.get("UV_FIND_LINKS", "").split(","))
     stood_in = Path(f"/proc/{os.getppid()}/cwd")
@@ -68,7 +70,9 @@ def from_lock(now: Situation) -> list[str]:
     pins = {}
     for name in names:
         line = lines.get(name)
-        locked = now.lock.find(name, machine.platform, machine.python, line.source if line else None)
+        locked = now.lock.find(
+            name, machine.platform, machine.python, line.source if line else None
+        )
         files = newest_first(locked.files, machine) if locked else []
         if line and line.source and files:
             pins[name] = _pin(files[0], line.extras)
@@ -77,19 +81,21 @@ def from_lock(now: Situation) -> list[str]:
     return _conditioned(pins, needs)
 
 
-def _for_choice(chooser: Chooser, now: Situation, choice: Choice, needs: list[Need]) -> list[str]:
+def for_choice(
+    chooser: Chooser, machine: Machine, choice: Choice, companions: Sequence[tuple[str, str]]
+) -> dict[str, str]:
+    """A requirement for each package: a URL where the index can be listed, or else bounds."""
     version = release(choice.torch)
-    companions = now.request(now.machine, needs).companions
     pins = {"torch": f"torch{choice.bounds}"}
     pins.update({name: name + guard(name, version) for name, _ in companions})
     if version < (2, 3):
         pins["numpy"] = "numpy<2"
     if choice.index_url != "pypi" and chooser.can_list:
-        stack = Stack(chooser, now.machine, choice)
+        stack = Stack(chooser, machine, choice)
         files = [stack.torch, *filter(None, (stack.companion(*pair) for pair in companions))]
         pins.update({f.name: _pin(f) for f in (*files, *stack.index_only(files).values())})
         pins["torch"] = _pin(stack.torch, choice.extras)
-    return _conditioned(pins, needs)
+    return pins
 
 
 def fresh(now: Situation) -> tuple[Choice | None, list[str], list[str]]:
@@ -102,10 +108,7 @@ def fresh(now: Situation) -> tuple[Choice | None, list[str], list[str]]:
     for extra, needs in scopes.items():
         request = now.request(now.machine, needs)
         try:
-            if first and None in scopes:
-                choice = first
-            else:
-                choice = chooser.choose(now.machine, request)
+            choice = first if first and None in scopes else chooser.choose(now.machine, request)
         except Refusal as refusal:
             if extra is None:
                 raise
@@ -113,7 +116,7 @@ def fresh(now: Situation) -> tuple[Choice | None, list[str], list[str]]:
             lines += _conditioned({"torch": _UNSATISFIABLE}, needs)
             continue
         first = first or choice
-        lines += _for_choice(chooser, now, choice, needs)
+        lines += _conditioned(for_choice(chooser, now.machine, choice, request.companions), needs)
         if choice.index_url != "pypi" and not chooser.can_list:
             warnings.append(_UNROUTED)
     if not now.needs:

@@ -8,7 +8,15 @@ from hatch_torch import catalog
 from hatch_torch.backends import in_url
 from hatch_torch.confirm import Chooser
 from hatch_torch.deliver import source
-from hatch_torch.deliver.routes import Cell, Line, Route, Routes, bare_machine, make_route, torch_line
+from hatch_torch.deliver.routes import (
+    Cell,
+    Line,
+    Route,
+    Routes,
+    bare_machine,
+    make_route,
+    torch_line,
+)
 from hatch_torch.deliver.situation import Situation
 from hatch_torch.deliver.stack import LOOSE_TORCHAUDIO, guard
 from hatch_torch.errors import HatchTorchError, Refusal
@@ -150,13 +158,17 @@ class Planner:
         """Bound a companion that uv paired with the wrong torch. Some declare no requirement."""
         now, version = self.now, release(choice.torch)
         route = old = now.locked_route
-        for name in ("torchaudio", "torchcodec") if old and now.settings.backend != "locked" else ():
+        for name in (
+            ("torchaudio", "torchcodec") if old and now.settings.backend != "locked" else ()
+        ):
             line = next((line for line in route if line.name == name), Line(name))
             locked = now.lock.find(name, now.machine.platform, now.machine.python, line.source)
             spec = catalog.companion_spec(name, version)
             if spec == "<0" or not locked or allows(spec, locked.public):
                 continue
-            if now.lock.is_needed(name) and (name == "torchcodec" or locked.public == LOOSE_TORCHAUDIO):
+            if now.lock.is_needed(name) and (
+                name == "torchcodec" or locked.public == LOOSE_TORCHAUDIO
+            ):
                 others = (other for other in route if other.name != name)
                 route = tuple(sorted((*others, line._replace(spec=both(guard(name, version))))))
         return {c: route if (c[0], r) == (now.cell[0], old) else r for c, r in routes.items()}

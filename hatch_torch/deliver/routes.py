@@ -9,7 +9,13 @@ from typing import NamedTuple
 from hatch_torch import catalog, markers
 from hatch_torch.backends import device_of
 from hatch_torch.confirm import Chooser
-from hatch_torch.deliver.stack import LOOSE_TORCHAUDIO, Stack, guard, known_index_only, vendor_triton
+from hatch_torch.deliver.stack import (
+    LOOSE_TORCHAUDIO,
+    Stack,
+    guard,
+    known_index_only,
+    vendor_triton,
+)
 from hatch_torch.fit import Request
 from hatch_torch.machine import Machine
 from hatch_torch.results import Choice

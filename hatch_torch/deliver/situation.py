@@ -135,7 +135,9 @@ class Situation:
         build = locked.build(self.machine, source)
         backend = (build and build.backend) or locked.backend(source) or "cpu"
         try:
-            choice = selection.choose(self.machine, Request(backend=backend), [build] if build else [])
+            choice = selection.choose(
+                self.machine, Request(backend=backend), [build] if build else []
+            )
         except Refusal as refusal:
             choice = Choice(backend, locked.public, "", device_of(backend), {}, (), (str(refusal),))
         reasons = (f"{choice.label} is what uv.lock has, and the backend is `locked`.",)

@@ -68,7 +68,9 @@ def render(version: str, segments: Segments, members: Iterable[str]) -> str:
         ]
         text.append(f"{json.dumps(name)} = {_array(entries)}")
     for url, name in names.items():
-        text.append(f'\n[[tool.uv.index]]\nname = "{name}"\nurl = {json.dumps(url)}\nexplicit = true')
+        text.append(
+            f'\n[[tool.uv.index]]\nname = "{name}"\nurl = {json.dumps(url)}\nexplicit = true'
+        )
         text += ['format = "flat"'] * url.endswith("/")
     return "\n".join(text) + "\n"
 

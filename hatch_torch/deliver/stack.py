@@ -129,7 +129,10 @@ class Stack:
         return [
             need
             for need in needs
-            if (INDEX_ONLY.fullmatch(normalized(need.name)) or (amd_triton and need.name == "triton"))
+            if (
+                INDEX_ONLY.fullmatch(normalized(need.name))
+                or (amd_triton and need.name == "triton")
+            )
             and (
                 not need.marker
                 or any(need.marker.evaluate({**values, "extra": e}) for e in ("", *extras))

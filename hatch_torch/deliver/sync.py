@@ -36,7 +36,9 @@ def _project_python(project: Project, arguments: Sequence[str] = ()) -> str | No
     found = subprocess.run(command, cwd=project.workspace.root, capture_output=True, text=True)
     if found.returncode:
         return None
-    script = "import sys; print(sys.version_info[1], 't' * ('free-threading' in sys.version), sep='')"
+    script = (
+        "import sys; print(sys.version_info[1], 't' * ('free-threading' in sys.version), sep='')"
+    )
     answer = subprocess.run([found.stdout.strip(), "-ISc", script], capture_output=True, text=True)
     return f"3.{answer.stdout.strip()}" if answer.returncode == 0 else None
 
@@ -56,7 +58,12 @@ def variables(project: Project) -> dict[str, str]:
 def _keep_versions(now: Situation) -> tuple[dict[str, str], list[str]]:
     """uv does not carry a version from one index to another, unless it is told to."""
     locked = now.locked_torch
-    if not locked or now.settings.backend in ("locked", "none") or now.wants_fresh_choice or now.kept():
+    if (
+        not locked
+        or now.settings.backend in ("locked", "none")
+        or now.wants_fresh_choice
+        or now.kept()
+    ):
         return {}, []
     request = now.request(now.machine)
     chooser = Chooser(now.settings, may_fall_back=False)

@@ -38,7 +38,9 @@ def display_adapters() -> list[dict[str, str]] | None:
         return None
 
     def value(key: str, name: str) -> str:
-        with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, rf"SYSTEM\CurrentControlSet\{key}") as opened:
+        with winreg.OpenKey(
+            winreg.HKEY_LOCAL_MACHINE, rf"SYSTEM\CurrentControlSet\{key}"
+        ) as opened:
             return str(winreg.QueryValueEx(opened, name)[0])
 
     adapters = []

@@ -29,7 +29,7 @@ class Answer(NamedTuple):
 
 
 def parse_rows(output: str) -> Answer:
-    """Rows such as `NVIDIA GeForce RTX 3080 Ti, 0x220810DE, 591.44, 8.6`. Any field may be [N/A]."""
+    """Rows like `NVIDIA GeForce RTX 3080 Ti, 0x220810DE, 591.44, 8.6`. Any field may be [N/A]."""
     gpus, driver = [], None
     for line in output.splitlines():
         row = re.fullmatch(

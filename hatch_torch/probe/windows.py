@@ -30,14 +30,20 @@ def nvidia_version(text: str) -> str | None:
 def _with_adapters(machine: Machine, adapters: list[dict[str, str]]) -> Machine:
     """Each has an id such as `PCI\\VEN_10DE&DEV_2684&SUBSYS_...`."""
     for adapter in adapters:
-        found = re.search(r"ven_([0-9a-f]{4})&dev_([0-9a-f]{4})", str(adapter.get("PNPDeviceID")).lower())
+        found = re.search(
+            r"ven_([0-9a-f]{4})&dev_([0-9a-f]{4})", str(adapter.get("PNPDeviceID")).lower()
+        )
         gpu = identify(f"{found[1]}:{found[2]}") if found else None
         if not gpu:
             continue
         name = str(adapter.get("Name") or "Microsoft")
-        gpu = gpu if name.startswith("Microsoft") else gpu._replace(name=name.removeprefix("NVIDIA "))
+        gpu = (
+            gpu if name.startswith("Microsoft") else gpu._replace(name=name.removeprefix("NVIDIA "))
+        )
         machine = machine._replace(gpus=(*machine.gpus, gpu))
-        if gpu.vendor == "nvidia" and (version := nvidia_version(str(adapter.get("DriverVersion")))):
+        if gpu.vendor == "nvidia" and (
+            version := nvidia_version(str(adapter.get("DriverVersion")))
+        ):
             machine = machine._replace(nvidia_driver=version)
     return machine
 

@@ -1,0 +1,138 @@
+"""The `verify-torch` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+import time
+from collections.abc import Sequence
+
+from hatch_torch.cli.common import guarded, print_json
+from hatch_torch.errors import HatchTorchError
+from hatch_torch.results import Report
+from hatch_torch.verifier import checklist
+
+_COLOURS = {"pass": 32, "warn": 33, "fail": 31, "skip": 2}
+_QUIET_SECONDS = 5  # in a log, say nothing unless it is slow
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="verify-torch", description="Prove that torch works here, or say what to fix."
+    )
+    parser.add_argument(
+        "--require", choices=checklist.REQUIREMENTS, type=str.lower, help="fail without this device"
+    )
+    for flag, summary in {
+        "--static": "check the build against the machine, and run nothing on a device",
+        "--fix": "install the right stack if an install can help, and check again",
+        "--yes": "with --fix, do not ask first",
+        "--cpp": "also build and run a CMake program against torch",
+        "--offline": "with --fix, make no connection",
+        "--json": "print one JSON object",
+    }.items():
+        parser.add_argument(flag, action="store_true", help=summary)
+    args = parser.parse_args(argv)
+    if args.yes and not args.fix:
+        parser.error("--yes goes with --fix")
+    return args
+
+
+def _check(args: argparse.Namespace) -> Report:
+    started, live = time.monotonic(), sys.stderr.isatty()
+    shown = ""
+
+    def progress(activity: str) -> None:
+        nonlocal shown
+        seconds = int(time.monotonic() - started)
+        if live:
+            shown = f"{activity}... {seconds} s".ljust(len(shown))
+            print(f"\r{shown}", end="", file=sys.stderr, flush=True)
+        elif seconds >= _QUIET_SECONDS and shown != activity:
+            shown = activity
+            print(f"{activity}...", file=sys.stderr, flush=True)
+
+    try:
+        return checklist.run(
+            require=args.require, static=args.static, cpp=args.cpp, progress=progress
+        )
+    finally:
+        if live and shown:
+            print(f"\r{' ' * len(shown)}\r", end="", file=sys.stderr, flush=True)
+
+
+def _print(report: Report) -> None:
+    colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    colour = colour and os.environ.get("TERM") != "dumb"
+
+    def paint(text: str, status: str) -> str:
+        return f"\033[{_COLOURS[status]}m{text}\033[0m" if colour else text
+
+    print(paint(report.verdict, "pass" if report.ok else "fail"), end="\n\n")
+    width = max(len(check.id) for check in report.checks)
+    for check in report.checks:
+        lines = check.detail.splitlines() + (f"Fix: {check.fix}".splitlines() if check.fix else [])
+        print(f"{paint(check.status, check.status)}  {check.id:<{width}}  {lines[0]}")
+        for line in lines[1:]:
+            print(" " * (width + 8) + line)
+    sys.stdout.flush()
+
+
+def _agreed() -> bool:
+    print("Run this? [y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin is not None and sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _repair(report: Report, args: argparse.Namespace) -> int | None:
+    """The installer's exit status, or None if nothing was run."""
+    import shlex
+    import subprocess
+
+    from hatch_torch.verifier import fix
+
+    if args.offline:
+        os.environ.update(UV_OFFLINE="1", PIP_NO_INDEX="1")
+    repair = fix.plan(report)
+    if repair is None:
+        print("No install can mend this, so nothing was changed.", file=sys.stderr)
+        return None
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    settings = [f"{name}={shlex.quote(value)}" for name, value in repair.env.items()]
+    print(f"{report.verdict}\nTo fix it:", file=sys.stderr)
+    for command in repair.commands:
+        print(" ", *settings, join(command), file=sys.stderr, flush=True)
+    if not args.yes and not _agreed():
+        print("\nNothing was changed. In a script, pass --yes.", file=sys.stderr)
+        return None
+    repair.prepare()
+    for command in repair.commands:
+        try:
+            # stdout is kept for the report.
+            status = subprocess.call(command, env={**os.environ, **repair.env}, stdout=sys.stderr)
+        except OSError as error:
+            raise HatchTorchError(f"Cannot run {command[0]}: {error.strerror}.") from None
+        if status:
+            print(f"The installer failed, with status {status}.", file=sys.stderr)
+            return status if status > 0 else 1
+    return 0
+
+
+def _verify(args: argparse.Namespace) -> int:
+    report = _check(args)
+    status = _repair(report, args) if args.fix and not report.ok else None
+    if status == 0:
+        from importlib import invalidate_caches
+
+        invalidate_caches()
+        report = _check(args)
+    if args.json:
+        print_json(report.to_json())
+    else:
+        _print(report)
+    return status or int(not report.ok)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parse(argv)
+    return guarded("verify-torch", lambda: _verify(args), as_json=args.json)

@@ -1,0 +1,108 @@
+"""Walking the CUDA fat binaries in a shared library, in one pass and constant memory.
+
+A container is a 16-byte header (magic, version, header size, size), then entries. Each entry's
+header gives its kind, its own size, its payload's size, its architecture and its flags.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections import Counter
+from typing import IO, NamedTuple
+
+_SIGNATURE = struct.pack("<IHH", 0xBA55ED50, 1, 16)
+_ENTRY = struct.Struct("<HHIQ12xI8xQ")
+_KINDS = {1: "ptx", 2: "sass"}
+_SUFFIXES = {1 << 20: "a", 1 << 21: "f"}
+_CHUNK = 2**20
+
+
+class Code(NamedTuple):
+    kind: str  # sass or ptx
+    arch: int
+    suffix: str  # "a" for that one chip, "f" for its family
+
+
+class _Cursor:
+    def __init__(self, stream: IO[bytes]) -> None:
+        self._stream, self._buffer, self._at = stream, b"", 0
+        self.size = 0  # of what has been read
+
+    def _refill(self) -> bool:
+        chunk = self._stream.read(_CHUNK)
+        self._buffer, self._at = self._buffer[self._at :] + chunk, 0
+        self.size += len(chunk)
+        return bool(chunk)
+
+    def peek(self, count: int) -> bytes:
+        while len(self._buffer) - self._at < count and self._refill():
+            pass
+        return self._buffer[self._at : self._at + count]
+
+    def skip(self, count: int) -> None:
+        while (left := len(self._buffer) - self._at) < count:
+            count, self._at = count - left, len(self._buffer)
+            if not self._refill():
+                raise ValueError("it is truncated inside its GPU code")
+        self._at += count
+
+    def pass_next(self, needle: bytes) -> bool:
+        while (found := self._buffer.find(needle, self._at)) < 0:
+            self._at = max(self._at, len(self._buffer) - len(needle) + 1)
+            if not self._refill():
+                return False
+        self._at = found + len(needle)
+        return True
+
+
+def _declared_size(head: bytes) -> int:
+    """How long an ELF or PE file must be, by its own headers."""
+    try:
+        if head[:6] == b"\x7fELF\x02\x01":
+            offset, entry_size, count = struct.unpack_from("<Q10xHH", head, 40)
+            return int(offset + entry_size * count)
+        if head[:2] == b"MZ":
+            (start,) = struct.unpack_from("<I", head, 60)
+            magic, count, optional = struct.unpack_from("<4s2xH12xH", head, start)
+            table = range(start + 24 + optional, start + 24 + optional + 40 * count, 40)
+            if magic == b"PE\0\0":
+                return max(
+                    (sum(struct.unpack_from("<II", head, at + 16)) for at in table), default=0
+                )
+    except struct.error:
+        raise ValueError("it is truncated inside its headers") from None
+    raise ValueError("it is not a 64-bit Linux or Windows library")
+
+
+def _entry(data: bytes, room: int) -> tuple[Code | None, int] | None:
+    """An entry and its whole size, or None if these bytes are not one."""
+    if len(data) < _ENTRY.size:
+        return None
+    kind, _, header, payload, arch, flags = _ENTRY.unpack(data)
+    if not (kind and _ENTRY.size <= header <= room - payload and arch < 1000):
+        return None
+    suffix = "".join(letter for bit, letter in _SUFFIXES.items() if flags & bit)
+    return Code(_KINDS[kind], arch, suffix) if kind in _KINDS else None, header + payload
+
+
+def count_code(stream: IO[bytes]) -> Counter[Code]:
+    """How many code objects there are for each target. Raises ValueError for a bad file."""
+    cursor = _Cursor(stream)
+    declared = _declared_size(cursor.peek(2**16))
+    counts: Counter[Code] = Counter()
+    while cursor.pass_next(_SIGNATURE):
+        head = cursor.peek(8 + _ENTRY.size)
+        room = int.from_bytes(head[:8], "little")
+        if not _entry(head[8:], room):  # the signature by chance, or an empty container
+            continue
+        cursor.skip(8)
+        while room:
+            found = _entry(cursor.peek(_ENTRY.size), room)
+            if not found:
+                raise ValueError("its GPU code is damaged or truncated")
+            counts.update(filter(None, found[:1]))
+            cursor.skip(found[1])
+            room -= found[1]
+    if cursor.size < declared:
+        raise ValueError(f"it is truncated, with {cursor.size} of {declared} bytes")
+    return counts

@@ -1,0 +1,44 @@
+"""The names of the LibTorch archives, as pytorch/test-infra generates them."""
+
+from __future__ import annotations
+
+from hatch_torch.backends import device_of
+from hatch_torch.errors import Refusal
+from hatch_torch.machine import Machine
+from hatch_torch.results import Choice
+from hatch_torch.versions import release
+
+BASE = "https://download.pytorch.org/libtorch"
+
+
+def archive_url(machine: Machine, choice: Choice) -> str:
+    version, backend = choice.torch, choice.backend
+    if machine.os == "macos":
+        arch = {"aarch64": "arm64-"}.get(machine.arch, "x86_64-")
+        if release(version) >= (2, 2) or machine.arch == "x86_64":
+            return f"{BASE}/cpu/libtorch-macos-{arch * (release(version) >= (2, 2))}{version}.zip"
+    elif machine.platform == "linux-x86_64" and backend != "xpu":
+        # Up to 2.7 the plain name is the pre-C++11 ABI, or is missing.
+        abi = "cxx11-abi-" * (release(version) < (2, 8))
+        return f"{BASE}/{backend}/libtorch-{abi}shared-with-deps-{version}%2B{backend}.zip"
+    elif machine.platform == "windows-x86_64" and device_of(backend) in ("cpu", "cuda"):
+        return f"{BASE}/{backend}/libtorch-win-shared-with-deps-{version}%2B{backend}.zip"
+    raise Refusal(
+        f"No LibTorch archive is known for {choice.label} on {machine.platform}. The wheel has "
+        "the same libraries: install torch, and set CMAKE_PREFIX_PATH to its share/cmake folder, "
+        "which `python -c 'import torch; print(torch.utils.cmake_prefix_path)'` prints."
+    )
+
+
+def commands(machine: Machine, url: str) -> list[str]:
+    if machine.os == "windows":
+        return [
+            f"curl.exe -fL -o libtorch.zip '{url}'",
+            "tar -xf libtorch.zip",
+            '$env:CMAKE_PREFIX_PATH = "$PWD\\libtorch"',
+        ]
+    return [
+        f"curl -fL -o libtorch.zip '{url}'",
+        "unzip -q libtorch.zip",
+        'export CMAKE_PREFIX_PATH="$PWD/libtorch"',
+    ]

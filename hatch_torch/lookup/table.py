@@ -1,0 +1,98 @@
+"""Which releases run on which GPUs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from hatch_torch import catalog
+from hatch_torch.backends import device_of, toolkit
+from hatch_torch.catalog import Build, gpus, rules
+from hatch_torch.confirm import Chooser
+from hatch_torch.errors import HatchTorchError
+from hatch_torch.machine import Gpu, Machine
+from hatch_torch.versions import allows, dotted
+
+_HINT = "Give a compute capability such as 8.6, a gfx target such as gfx1100, or a card's name."
+
+
+class Row(NamedTuple):
+    build: Build
+    through: str = ""  # how it runs on the GPU that was asked about
+
+    def to_json(self) -> dict[str, Any]:
+        build, cuda = self.build, device_of(self.build.backend) == "cuda"
+        return {
+            "torch": dotted(build.version),
+            "backend": build.backend,
+            "platform": build.platform,
+            "sass": list(map(int, build.code)) if cuda else [],
+            "ptx": list(map(int, build.ptx)),
+            "gfx": [] if cuda else [target for target in build.code if target not in build.broken],
+            "standing": build.standing or None,
+            "through": self.through or None,
+        }
+
+
+def parse_gpu(text: str) -> Gpu:
+    word = text.strip().lower()
+    if re.fullmatch(r"gfx\d{1,2}[0-9a-f]{2}", word):
+        return Gpu("amd", "AMD GPU", None, word)
+    found = re.fullmatch(r"(?:sm|compute|cc)?[_ ]?(1[0-9]|[1-9])\.?([0-9])[af]?", word)
+    if found:
+        return Gpu("nvidia", "NVIDIA GPU", None, f"{found[1]}.{found[2]}")
+    is_id = re.fullmatch("[0-9a-f]{4}:[0-9a-f]{4}", word)
+    cards = [g for g in [gpus.identify(word)] if g and g.arch] if is_id else gpus.search(word)
+    kinds = {(card.vendor, card.arch): card for card in reversed(cards)}
+    if not kinds:
+        raise HatchTorchError(f"No GPU is known as {text!r}. {_HINT}")
+    if len(kinds) > 1:
+        examples = "; ".join(sorted(map(str, kinds.values()))[:6])
+        raise HatchTorchError(f"{text!r} fits several chips: {examples}. {_HINT}")
+    return min(cards, key=lambda card: len(card.name))
+
+
+def _machine(platform: str) -> Machine:
+    """With a driver that is new enough for everything."""
+    system, _, arch = platform.partition("-")
+    return Machine(system, arch, "3", nvidia_driver="9999")
+
+
+def published(chooser: Chooser) -> list[Build]:
+    """The catalog's builds, and the newer ones that the index lists."""
+    builds = {(b.label, b.platform): b for b in catalog.old_builds()}
+    for platform in catalog.PLATFORMS:
+        known = catalog.builds_for(platform, "")
+        found = list(known)
+        if chooser.can_list and not platform.startswith("macos"):
+            machine = _machine(platform)
+            current = {b.backend for b in known if catalog.is_recent(b) and not b.by_amd}
+            chooser.prefetch(current, ["torch"], machine.os)
+            found += [b for name in current for b in chooser.listed_builds(name, machine, known)]
+        builds.update(((b.label, platform), b) for b in found if b.exists == "yes")
+    return sorted(builds.values(), key=lambda b: (b.version, b.backend[:2], toolkit(b.backend)))
+
+
+def _through(build: Build, gpu: Gpu, pretend: str | None) -> str:
+    if pretend:
+        return f"HSA_OVERRIDE_GFX_VERSION={rules.OVERRIDE_VALUES[pretend]}"
+    if gpu.vendor != "nvidia":
+        return gpu.arch or "xpu"
+    card = rules.capability(gpu.arch or "0")
+    family = [int(t) for t in build.code if int(t) // 10 == card // 10 and int(t) <= card]
+    if family or not build.ptx:
+        return f"sm_{max(family, default=110)}"  # or Thor, under its new number
+    return f"compute_{max(map(int, build.ptx))}"
+
+
+def rows(builds: list[Build], gpu: Gpu | None, spec: str) -> Iterator[Row]:
+    for build in builds:
+        if not allows(spec, dotted(build.version)):
+            continue
+        if gpu is None:
+            yield Row(build)
+            continue
+        pretend, unserved = rules.coverage(build, [gpu], _machine(build.platform))
+        if not unserved:
+            yield Row(build, _through(build, gpu, pretend))

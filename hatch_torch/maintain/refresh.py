@@ -1,0 +1,176 @@
+"""Print the catalog's diff for one release of torch: python -m hatch_torch.maintain.refresh 2.17.0
+
+What a listing or a binary shows is marked /m. The rest is carried from the release before as /i.
+"""
+
+from __future__ import annotations
+
+import argparse
+import difflib
+import re
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from hatch_torch import catalog, files, net
+from hatch_torch.backends import device_of
+from hatch_torch.cli.common import guarded
+from hatch_torch.confirm import Chooser
+from hatch_torch.errors import HatchTorchError
+from hatch_torch.index import local_path
+from hatch_torch.lookup.binaries import inspect
+from hatch_torch.maintain.tables import Table
+from hatch_torch.settings import load
+from hatch_torch.versions import Release, dotted, release
+from hatch_torch.wheel_metadata import requirements
+from hatch_torch.wheels import File
+
+_MPS_FLOOR = re.compile(rb"MPS backend is supported on macOS (\d+\.\d+)", re.IGNORECASE)
+
+
+def _measured(values: Iterable[object]) -> str:
+    return ",".join(map(str, values)) + "/m"
+
+
+def _listed_facts(wheels: Sequence[File], platform: str) -> tuple[str, str]:
+    pythons = sorted({p for wheel in wheels for p in wheel.pythons}, key=lambda p: (release(p), p))
+    floor = min(wheel.floor(platform) or () for wheel in wheels)
+    return _measured(pythons), _measured([dotted(floor)]) if floor else "-"
+
+
+class Refresh:
+    def __init__(self, version: str, folder: Path, wheels: Path, opened: Sequence[str]) -> None:
+        self.version, self.wheels, self.opened = version, wheels, opened
+        self.builds = Table(folder / "builds.tsv", identity=(1, 2))
+        self.pypi = Table(folder / "pypi.tsv", identity=(2, 4))
+        self.companions = Table(folder / "companions.tsv", identity=())
+        self.chooser = Chooser(load(None), may_fall_back=False)
+
+    def _ours(self, listed: Iterable[File], platform: str) -> list[File]:
+        wheels = (file for file in listed if file.python and file.version == self.version)
+        return [file for file in wheels if file.floor(platform) is not None]
+
+    def _fetch(self, wheels: Sequence[File]) -> Path:
+        """Every Python's wheel has the same libraries, so any one that is at hand will do."""
+        paths = [local_path(wheel.url) or self.wheels / wheel.filename for wheel in wheels]
+        if found := next(filter(Path.is_file, paths), None):
+            return found
+        print(f"Fetching {paths[-1].name}", file=sys.stderr)
+        partial = paths[-1].with_suffix(".part")
+        with partial.open("wb") as spill:
+            if net.get(wheels[-1].url, spill=spill) is None:
+                raise net.failure(wheels[-1].url, "lists this file but does not serve it")
+        return partial.replace(paths[-1])
+
+    def _add_build(self, backend: str, platform: str, wheels: Sequence[File]) -> None:
+        device = device_of(backend)
+        before = self.builds.carried(self.version, lambda r: r[1:3] == [backend, platform])
+        before = before or self.builds.carried(
+            self.version, lambda row: device_of(row[1]) == device and row[2] == platform
+        )
+        code = before[6:] if before else ["/?" if device in ("cuda", "rocm") else "-", "-", "-"]
+        if device == "cuda" and platform in self.opened:
+            found = inspect(self._fetch(wheels))
+            code[:2] = _measured(found.main("sass")), _measured(found.main("ptx"))
+        facts = _listed_facts(wheels, platform)
+        self.builds.put([self.version, backend, platform, "yes/m", *facts, *code])
+
+    def from_pypi(self, url: str) -> None:
+        listed = self.chooser.reader.page(url, "torch").files
+        for platform in catalog.PLATFORMS:
+            by_floor: dict[Release | None, list[File]] = defaultdict(list)
+            for wheel in self._ours(listed, platform):
+                by_floor[wheel.floor(platform)].append(wheel)
+            for wheels in by_floor.values():
+                self._add_default_build(platform, wheels)
+        self._add_companions(url)
+
+    def _add_default_build(self, platform: str, wheels: Sequence[File]) -> None:
+        before = self.pypi.carried(self.version, lambda row: row[2] == platform)
+        backend, mps = (before[1], before[5]) if before else ("cpu/i", "-")
+        if platform in self.opened:
+            path = self._fetch(wheels)
+            backend = _measured([inspect(path).backend or "cpu"])
+            if platform == "macos-aarch64":
+                with zipfile.ZipFile(path) as archive:
+                    found = _MPS_FLOOR.search(archive.read("torch/lib/libtorch_cpu.dylib"))
+                mps = _measured([found[1].decode()]) if found else mps
+        self.pypi.put([self.version, backend, platform, *_listed_facts(wheels, platform), mps])
+        if backend.endswith("/m") and device_of(backend[:-2]) == "cuda":
+            self._add_build(backend[:-2], platform, wheels)  # PyPI's wheel is that build
+
+    def _add_companions(self, url: str) -> None:
+        if not any(row[0] == self.version for row in self.pypi.rows):
+            return
+        row = self.companions.carried(self.version, lambda _: True) or [""] + ["/?"] * 3
+        for column, name in enumerate(catalog.COMPANIONS, 1):
+            newest = {f.number: f for f in self.chooser.reader.page(url, name).files if f.python}
+            for number in sorted(newest)[-8:]:
+                pins = [r.specifier for r in requirements(newest[number]) if r.name == "torch"]
+                if pins and all(pin.contains(self.version) for pin in pins):
+                    exact = any("==" in str(pin) for pin in pins)
+                    row[column] = _measured([("==" if exact else ">=") + dotted(number)])
+                    break
+        self.companions.put([self.version, *row[1:]])
+
+    def from_index(self) -> None:
+        chooser = self.chooser
+        backends = {row[1] for row in self.builds.rows} | set(chooser.advertised)
+        chooser.prefetch(backends, ["torch"], "linux")
+        for backend in sorted(backends):
+            listed = [f for f in chooser.listed(backend, "torch", "linux") if f.backend == backend]
+            for platform in catalog.PLATFORMS[:4]:
+                if wheels := self._ours(listed, platform):
+                    self._add_build(backend, platform, wheels)
+
+
+def _default_index() -> str:
+    """Whatever pip would use here."""
+    command = [sys.executable, "-m", "pip", "download", "--help", "--isolated"]
+    text = subprocess.run(command, capture_output=True, text=True).stdout
+    found = re.search(r"Index\s+\(default\s+([^)]+)\)", text)
+    if not found:
+        raise HatchTorchError("pip does not name its default index. Pass it with --pypi.")
+    return "".join(found[1].split())
+
+
+def _refresh(args: argparse.Namespace, scratch: str) -> int:
+    wheels = args.wheels or Path(scratch)
+    wheels.mkdir(parents=True, exist_ok=True)
+    job = Refresh(args.version, args.catalog, wheels, args.inspect or catalog.PLATFORMS)
+    job.from_pypi((args.pypi or _default_index()).rstrip("/"))
+    if job.chooser.can_list:
+        job.from_index()
+    tables = (job.builds, job.pypi, job.companions)
+    if not any(table.touched for table in tables):
+        raise HatchTorchError(f"No index lists torch {args.version}. Check the version.")
+    for table in tables:
+        name = table.path.name
+        old, new = files.read_text(table.path).splitlines(True), table.text().splitlines(True)
+        sys.stdout.writelines(difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", n=0))
+        if args.write:
+            files.write(table.path, table.text())
+    return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="refresh", description=__doc__)
+    parser.add_argument("version")
+    parser.add_argument("--write", action="store_true", help="apply the diff")
+    parser.add_argument("--catalog", type=Path, default=Path(catalog.FOLDER), metavar="DIR")
+    parser.add_argument("--pypi", metavar="URL", help="the default index, if not pip's")
+    parser.add_argument("--wheels", type=Path, metavar="DIR", help="keep and reuse wheels here")
+    parser.add_argument(
+        "--inspect", nargs="+", choices=catalog.PLATFORMS, help="fetch only these platforms' wheels"
+    )
+    args = parser.parse_args(argv)
+    with tempfile.TemporaryDirectory() as scratch:
+        return guarded("refresh", lambda: _refresh(args, scratch), as_json=False)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,121 @@
+"""Building and running a minimal CMake program against the installed torch."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from hatch_torch.backends import toolkit
+from hatch_torch.processes import Child, run_with_deadline
+from hatch_torch.results import Check
+from hatch_torch.verifier import FIX
+from hatch_torch.verifier.facts import Facts
+from hatch_torch.verifier.installed import Torch
+from hatch_torch.verifier.runtime import diagnose
+from hatch_torch.verifier.trial import HUNG, Progress, Step
+from hatch_torch.versions import dotted, release
+
+SECONDS = 600
+_PROJECT = """\
+cmake_minimum_required(VERSION 3.18)
+project(check CXX)
+find_package(Torch REQUIRED)
+add_executable(check check.cpp)
+target_link_libraries(check ${TORCH_LIBRARIES})
+target_compile_features(check PRIVATE cxx_std_${STANDARD})
+set_target_properties(check PROPERTIES RUNTIME_OUTPUT_DIRECTORY "$<1:${CMAKE_BINARY_DIR}>")
+"""
+_PROGRAM = """\
+#include <ATen/ATen.h>
+#include <iostream>
+
+int main(int, char** arguments) {
+  auto ones = at::ones({4, 4}, at::Device(arguments[1]));
+  std::cout << "sum " << ones.mm(ones).sum().item<float>() << std::endl;
+}
+"""
+
+
+def _fail(detail: str, fix: str) -> Check:
+    return Check("cpp", "fail", detail, fix)
+
+
+def _nvcc() -> str | None:
+    homes = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH")] + ["/usr/local/cuda"]
+    folders = [os.environ.get("PATH", ""), *(os.path.join(home, "bin") for home in homes if home)]
+    return shutil.which(os.environ.get("CUDACXX") or "nvcc", path=os.pathsep.join(folders))
+
+
+def _missing_tool(facts: Facts, torch: Torch) -> Check | None:
+    if not shutil.which("cmake"):
+        return _fail("CMake is not on PATH.", "Install it, for example with `pip install cmake`.")
+    named = os.environ.get("CXX", "").split()[:1]
+    # On Windows, CMake finds Visual Studio by itself.
+    if facts.system.os != "windows" and not any(
+        map(shutil.which, named or ("c++", "g++", "clang++"))
+    ):
+        which = f"The C++ compiler {named[0]}, named in CXX, is" if named else "A C++ compiler is"
+        return _fail(f"{which} missing.", "Install g++ or clang++, and check CXX.")
+    if torch.device != "cuda":
+        return None
+    wanted, nvcc = toolkit(torch.backend), _nvcc()
+    step = f"Install the CUDA toolkit {dotted(wanted)} (on a cluster, `module load cuda`)."
+    if not nvcc:
+        return _fail(
+            "Building against a CUDA build needs the CUDA toolkit, and nvcc is missing.", step
+        )
+    found = release(run_with_deadline([nvcc, "--version"], 10)[1].partition("release")[2])
+    if found[:1] != wanted[:1]:
+        version = dotted(found) or "of no known version"
+        return _fail(f"The CUDA toolkit is {version}, and torch is for {dotted(wanted)}.", step)
+    return None
+
+
+def _run(command: Sequence[str], env: dict[str, str], progress: Progress) -> tuple[bool, str]:
+    child, deadline = Child(command, env), time.monotonic() + SECONDS
+    try:
+        while not child.ended_within(0.25) and time.monotonic() < deadline:
+            progress("Building a C++ program")
+    finally:
+        code, output = child.finish()
+    return code == 0, output.strip() + f"\n{HUNG}." * (code is None)
+
+
+def check_cpp(facts: Facts, progress: Progress) -> Check:
+    torch = facts.torch
+    if not torch:
+        return Check("cpp", "skip", "There is no torch to build against.")
+    prefix = Path(torch.folder, "share", "cmake")
+    config = prefix / "Torch" / "TorchConfig.cmake"
+    if not config.is_file():
+        return _fail(f"This torch has no CMake files in {prefix}.", f"Run `{FIX}`.")
+    if missing := _missing_tool(facts, torch):
+        return missing
+    standard = re.search(r"CXX_STANDARD (\d+)", config.read_text("utf-8", "replace"))
+    device = (*facts.working, "cpu")[0]
+    # Windows finds DLLs through PATH.
+    env = {**os.environ, "PATH": f"{os.environ.get('PATH', '')}{os.pathsep}{torch.folder}/lib"}
+    if torch.device == "cuda":
+        env["CUDACXX"] = _nvcc() or ""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "CMakeLists.txt").write_text(_PROJECT, "utf-8")
+        Path(folder, "check.cpp").write_text(_PROGRAM, "utf-8")
+        out = os.path.join(folder, "out")
+        options = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DSTANDARD={standard[1] if standard else 17}"]
+        stages = {
+            "CMake cannot configure against torch": ["cmake", "-S", folder, "-B", out, *options],
+            "A C++ program does not build": ["cmake", "--build", out, "--config", "Release"],
+        }
+        if not facts.static:
+            stages[f"A C++ program fails on {device}"] = [os.path.join(out, "check"), device]
+        for subject, command in stages.items():
+            ok, output = _run(command, env, progress)
+            if not ok or (command[0] != "cmake" and "sum 64" not in output):
+                return diagnose(facts, "cpp", Step(error=output or "It printed nothing."), subject)
+    ran = "" if facts.static else f" and runs on {device}"
+    return Check("cpp", "pass", f"A CMake program builds{ran}, with CMAKE_PREFIX_PATH={prefix}.")
