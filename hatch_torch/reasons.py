@@ -12,6 +12,11 @@ from hatch_torch.results import Choice
 from hatch_torch.targets import Target
 from hatch_torch.versions import Release, dotted, release, span
 
+UNSEEN = (
+    "There are signs of GPUs that cannot be seen from here, so this is a GPU build. To be sure of "
+    "it, run `hatch-torch detect --json` on the target, and pass that file to `hatch-torch use`."
+)
+
 
 def _backends(fits: Sequence[Fit]) -> str:
     return ", ".join(sorted({fit.build.backend for fit in fits}, key=toolkit))
@@ -61,11 +66,7 @@ def warnings(best: Fit, machine: Machine, request: Request, target: Target) -> t
         for gpu in best.unserved
     ]
     if target.device == "cuda" and not target.gpus and request.backend == "auto":
-        lines.append(
-            "There are signs of GPUs that cannot be seen from here, so this is the newest CUDA "
-            "build. To be sure, run `hatch-torch detect --json` on the target, and pass that "
-            "file to `hatch-torch use`."
-        )
+        lines.append(UNSEEN)
     if target.device == "cuda" and target.gpus and not machine.nvidia_driver:
         floor = dotted(rules.driver_floor(build.backend, machine.os))
         lines.append(f"No working NVIDIA driver was found. This build needs {floor} or newer.")

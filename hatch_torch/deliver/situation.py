@@ -14,6 +14,7 @@ from hatch_torch.errors import HatchTorchError, Refusal
 from hatch_torch.fit import Request
 from hatch_torch.machine import Machine
 from hatch_torch.project import Need, Project, specs
+from hatch_torch.reasons import UNSEEN
 from hatch_torch.results import Choice
 from hatch_torch.settings import Settings
 from hatch_torch.targets import find_targets
@@ -114,6 +115,7 @@ class Situation:
             request = request._replace(backend=build.backend)
         try:
             choice = selection.choose(machine, request, [build])
+            choice = choice.warn(*[UNSEEN] * unseen, *machine.problems)
         except Refusal:
             return None
         try:

@@ -1,0 +1,110 @@
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from support import tools, world
+from support.sandbox import BIN, Sandbox, base_environment, machine_file
+from support.server import Index, Server, send
+from support.wheels import RealWheel
+
+
+def pytest_sessionstart(session):
+    if not hasattr(session.config, "workerinput"):
+        tools.download("tools", *tools.BUILD_TOOLS)
+        tools.build_product()
+
+
+@pytest.fixture(autouse=True)
+def only_loopback(monkeypatch, tmp_path):
+    """Guards this process. `proxy` guards its children."""
+    strays, lookup = [], socket.getaddrinfo
+
+    def guarded(host, *arguments, **options):
+        if host != "127.0.0.1":
+            strays.append(host)
+            raise OSError("the tests allow only loopback")
+        return lookup(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    for name in list(os.environ):
+        if name.upper().startswith(("HATCH_TORCH_", "UV_OFFLINE", "PIP_NO_INDEX")):
+            monkeypatch.delenv(name)
+        elif name.upper().endswith("_PROXY"):
+            monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+    yield
+    assert not strays, "the product tried to leave loopback"
+
+
+@pytest.fixture(scope="session")
+def refusing_proxy():
+    server = Server(lambda handler: send(handler, 502))
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def proxy(refusing_proxy):
+    refusing_proxy.requests.clear()
+    yield refusing_proxy
+    assert not refusing_proxy.requests, "a child process tried to leave loopback"
+
+
+@pytest.fixture(scope="session")
+def build_tools():
+    return [RealWheel(path) for path in tools.download("tools")]
+
+
+@pytest.fixture(scope="session")
+def default_index(build_tools):
+    index = Index({"simple": [*build_tools, *world.default_page()]}, missing=404)
+    yield index
+    index.close()
+
+
+@pytest.fixture
+def index():
+    index = Index(world.torch_pages())
+    yield index
+    index.close()
+
+
+@pytest.fixture(scope="session")
+def uv_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("uv-cache")
+
+
+@pytest.fixture(scope="session")
+def tool(tmp_path_factory, uv_cache):
+    """hatch-torch, installed from its wheel outside the checkout."""
+    venv = tmp_path_factory.mktemp("tool")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    options = ["--no-index", "--find-links", tools.WORK / "tools", "--cache-dir", uv_cache]
+    command = [BIN / "uv", "pip", "install", "-q", "--compile-bytecode", "-p", venv, *options]
+    subprocess.run([*command, tools.product_wheel()], check=True)
+    return venv
+
+
+@pytest.fixture
+def box(tmp_path, uv_cache, default_index, index, proxy, tool):
+    env = base_environment(tmp_path / "home", uv_cache, f"{default_index.url}/simple", proxy.url)
+    (tmp_path / "home").mkdir()
+    env["HATCH_TORCH_INDEX"] = index.url
+    return Sandbox(tmp_path / "my project", env, tool, index, default_index).on("cpu")
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """`hatch-torch` in this process: the status, and what it printed."""
+    from hatch_torch.cli.main import main
+
+    def run(*arguments, machine=None):
+        if machine:
+            monkeypatch.setenv("HATCH_TORCH_MACHINE", machine_file(machine))
+        status = main(list(map(str, arguments)))
+        return status, capsys.readouterr()
+
+    return run
