@@ -89,6 +89,11 @@ def read_last(root: files.PathLike) -> Last:
         return Last()
 
 
+def ask_again(root: files.PathLike) -> None:
+    """Make uv call the hook at the next sync. Its cache keys cannot see a swapped card."""
+    store(root, "watch/again", os.urandom(8).hex())
+
+
 def watch(root: files.PathLike, machine_file: str | None) -> None:
     """Link the files that describe the hardware into the folder that uv's cache keys watch."""
     links = {f"driver-{number}": target for number, target in enumerate(_DRIVER_FILES)}

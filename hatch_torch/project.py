@@ -22,6 +22,22 @@ from hatch_torch.wheels import normalized
 # uv walks a workspace in name order, and must meet the routes before anyone asks for torch.
 SELECTOR_NAME = "0-torch-selector"
 SELECTOR_FOLDER = "torch-selector"
+_SHAPES: dict[str, type] = {
+    "project": dict,
+    "project.dependencies": list,
+    "project.dynamic": list,
+    "project.optional-dependencies": dict,
+    "project.requires-python": str,
+    "dependency-groups": dict,
+    "build-system": dict,
+    "tool": dict,
+    "tool.hatch": dict,
+    "tool.hatch-torch": dict,
+    "tool.uv": dict,
+    "tool.uv.index": list,
+    "tool.uv.sources": dict,
+    "tool.uv.workspace": dict,
+}
 
 
 class Need(NamedTuple):
@@ -84,6 +100,10 @@ class Project:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.data = read_toml(root / "pyproject.toml")
+        for key, shape in _SHAPES.items():
+            if not isinstance(dig(self.data, *key.split(".")), shape | None):
+                kind = {dict: "a table", list: "an array", str: "a string"}[shape]
+                raise HatchTorchError(f"{key} in {root / 'pyproject.toml'} must be {kind}. Fix it.")
 
     @property
     def is_selector(self) -> bool:

@@ -26,13 +26,18 @@ def allow_appending(caller: FrameType) -> None:
 
 
 def _rejects_the_pair() -> bool:
-    from hatchling.metadata.core import ProjectMetadata
-
     project = {"name": "a", "version": "1", "dependencies": [], "dynamic": ["dependencies"]}
     try:
-        _ = ProjectMetadata("", None, {"project": project}).core.dependencies
+        from hatchling.metadata.core import CoreMetadata, HatchMetadata
+        from hatchling.plugin.manager import PluginManager
+        from hatchling.utils.context import Context
+
+        hatch = HatchMetadata("", {}, PluginManager())
+        _ = CoreMetadata("", project, hatch, Context("")).dependencies
     except ValueError:
         return True
+    except (ImportError, TypeError, AttributeError):
+        raise HatchTorchError(_MOVED) from None
     return False
 
 

@@ -10,11 +10,24 @@ from support.sandbox import BIN, Sandbox, base_environment, machine_file
 from support.server import Index, Server, send
 from support.wheels import RealWheel
 
+NO_CPU_WHEEL = "needs the wheel of torch 2.13.0+cpu in a folder named by PIP_FIND_LINKS"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cuda", action="store_true", help="also test the real CUDA wheel")
+    parser.addoption("--real", action="store_true", help="fail without the real CPU wheel")
+
 
 def pytest_sessionstart(session):
-    if not hasattr(session.config, "workerinput"):
+    """Before any worker starts, so that each thing is fetched once."""
+    config = session.config
+    if not hasattr(config, "workerinput"):
         tools.download("tools", *tools.BUILD_TOOLS)
         tools.build_product()
+        if not tools.cpu_wheels() and config.getoption("real"):
+            raise pytest.UsageError(NO_CPU_WHEEL)
+        if config.getoption("cuda"):
+            tools.cuda_wheel()
 
 
 @pytest.fixture(autouse=True)
@@ -56,6 +69,21 @@ def proxy(refusing_proxy):
 @pytest.fixture(scope="session")
 def build_tools():
     return [RealWheel(path) for path in tools.download("tools")]
+
+
+@pytest.fixture(scope="session")
+def real_wheels():
+    return [RealWheel(path) for path in tools.cpu_wheels()] or pytest.skip(NO_CPU_WHEEL)
+
+
+@pytest.fixture
+def cpu_wheel(real_wheels):
+    return real_wheels[0].path
+
+
+@pytest.fixture(scope="session")
+def cuda_wheel(request):
+    return tools.cuda_wheel() if request.config.getoption("cuda") else pytest.skip("needs --cuda")
 
 
 @pytest.fixture(scope="session")

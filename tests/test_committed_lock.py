@@ -1,8 +1,10 @@
 """A team that commits uv.lock, with the hook or a selector."""
 
+import re
+
 import pytest
 
-from support import tools, world
+from support import world
 
 WINDOWS = ["--python-platform", "x86_64-pc-windows-msvc"]
 MAC = ["--python-platform", "aarch64-apple-darwin"]
@@ -79,7 +81,19 @@ def test_hatch_torch_sync_keeps_the_locked_version(box, init):
     assert box.installed["torchvision"] == box.torch.replace("2.10.0", "0.25.0")
     assert set(box.locked()) == {*others, box.torch}
     box.uv("sync", "--locked")
-    assert box.verify("--static")["build"]["status"] == "pass"
+    assert box.verify("--static")["record"]["status"] == "pass"
+    box.uv("sync", "--upgrade-package", "torch")
+    assert not box.torch.startswith("2.10")
+
+
+def test_uv_add_keeps_an_old_stack_together(box):
+    box.project(["torch==2.10.0", "torchcodec", "torchaudio"]).uv("sync")
+    stack = box.installed
+    box.uv("add", "torch>=2.4")
+    assert box.installed == stack
+    box.uv("sync", "--upgrade")
+    box.uv("sync")
+    assert (box.installed["torchcodec"], box.installed["torchaudio"]) == ("1.0.0+cpu", "2.11.1+cpu")
 
 
 def test_hatch_torch_sync_moves_on_when_no_backend_here_has_the_version(box):
@@ -90,10 +104,8 @@ def test_hatch_torch_sync_moves_on_when_no_backend_here_has_the_version(box):
     assert "+cu13" in box.torch
 
 
-def test_new_releases_alone_never_fail_locked(box, tmp_path):
-    wheel = tools.patched_product(tmp_path / "ours", "hatch_torch/py.typed", "", "")
-    box.on("rtx5090").project().replace(tools.product_wheel().as_uri(), wheel.as_uri())
-    box.uv("sync")
+def test_new_releases_alone_never_fail_locked(box):
+    box.on("rtx5090").project().uv("sync")
     before = box.torch
     backend = before.partition("+")[2]
     box.index.pages[backend] += world.future("2.19.0", backend)
@@ -103,12 +115,12 @@ def test_new_releases_alone_never_fail_locked(box, tmp_path):
     assert mate.torch == before
 
 
-def test_a_newer_catalog_never_fails_locked(box, tmp_path):
+def test_a_newer_catalog_never_fails_locked(box):
     """The lock was made by a hatch-torch that knew of less, and so wrote other bounds."""
     box.on("rtx5090").project().uv("sync")
-    bounds = [line for line in box.read("uv.lock").splitlines() if "'never'" in line][1:]
-    old = next(b for b in bounds if '"torch"' in b and "/cu13" in b).split('specifier = "')[1]
-    box.replace(f'specifier = "{old}', f'specifier = ">=2.3.4{old[old.index(chr(34)):]}', "uv.lock")
+    lock, count = re.subn(r'">=2.\d+.0", (index = "\S+cu13)', r'">=2.3.4", \1', box.read("uv.lock"))
+    assert count
+    box.write("uv.lock", lock)
     box.commit().clone("mate").uv("sync", "--locked")
 
 

@@ -82,7 +82,11 @@ def test_a_companys_certificate_authority(box, installer, tmp_path):
     secure = Index(world.torch_pages(), tls=context)
     box.on("gtx1080").project().env["HATCH_TORCH_INDEX"] = secure.url
     assert "SSL_CERT_FILE" in box.ht("explain", status=1).output
-    install(box, installer, **{"SSL_CERT_FILE" if installer == "uv" else "PIP_CERT": tmp_path / "ca.pem"})
+    install(
+        box,
+        installer,
+        **{"SSL_CERT_FILE" if installer == "uv" else "PIP_CERT": tmp_path / "ca.pem"},
+    )
     secure.close()
     assert box.torch == "2.14.1+cu126"
 
@@ -95,7 +99,12 @@ def test_a_proxy(box):
         url = handler.path.replace("127.0.0.1:9/", box.index.url[7:] + "/")
         try:
             with direct.open(urllib.request.Request(url, headers={"User-Agent": "proxy"})) as reply:
-                send(handler, 200, reply.read(), {"Content-Type": reply.headers["Content-Type"] or ""})
+                send(
+                    handler,
+                    200,
+                    reply.read(),
+                    {"Content-Type": reply.headers["Content-Type"] or ""},
+                )
         except urllib.error.HTTPError as error:
             send(handler, error.code)
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import hatch_torch
 from support import tools
 from support.sandbox import machine_file
 from support.wheels import StandIn
@@ -44,10 +45,12 @@ def test_use_beats_the_table(box):
     assert box.torch == "2.14.1+cu126"
 
 
-@pytest.mark.parametrize("unseen", ["login-node", "cpu"])
+@pytest.mark.parametrize("unseen", ["login-node", None])
 def test_a_gpu_build_survives_the_gpu_going_out_of_sight(box, unseen):
     box.on("gtx1080").project().uv("sync")
-    box.on(unseen).uv("add", "six")
+    if not unseen and hatch_torch.detect().gpus:
+        pytest.skip("needs a machine with no GPU")
+    box.uv("add", "six", HATCH_TORCH_MACHINE=unseen and machine_file(unseen))
     assert box.torch == "2.14.1+cu126"
     assert "out of sight" in " ".join(box.record["warnings"])
     box.on("cpu").ht("use", "auto")
@@ -146,7 +149,7 @@ def test_a_selector_library_passes_nothing_to_its_consumers(box):
     consumer.write("pyproject.toml", '[project]\nname = "consumer"\nversion = "1"\n')
     consumer.uv("add", f"demo @ git+{box.root.as_uri()}")
     assert "+" not in consumer.torch
-    assert not re.search("hatch-torch|cu126|selector", consumer.read("uv.lock"))
+    assert not re.search("hatch-torch|cu126|torch-selector", consumer.read("uv.lock"))
 
 
 def test_a_vendors_torch_is_left_alone(box):

@@ -32,6 +32,7 @@ def requirements(metadata):
 @pytest.mark.parametrize("builder", BUILDERS)
 def test_a_release_is_neutral_and_the_same_from_any_machine(box, builder):
     box.on("gtx1080").project(["torch>=2.4", "six"])
+    del box.env["UV_PYTHON"]  # hatch runs uv for environments of its own
     fresh = box.commit().clone("another place")
     box.uv("sync")
     box.index.forget()
@@ -48,7 +49,9 @@ def test_a_release_is_neutral_and_the_same_from_any_machine(box, builder):
         assert requirements(metadata) == ["Requires-Dist: six", "Requires-Dist: torch>=2.4"]
         assert not [name for name in names if "torch" in name or "uv.lock" in name]
     # A probe of this file would fail.
-    fresh.run(*BUILDERS[builder], HATCH_TORCH_MACHINE="absent.json")
+    fresh.run(
+        *BUILDERS[builder], HATCH_TORCH_MACHINE="absent.json", HOME=box.elsewhere("home2").root
+    )
     ours = artifacts(box)
     assert ours == artifacts(fresh) != {}
 
@@ -56,7 +59,9 @@ def test_a_release_is_neutral_and_the_same_from_any_machine(box, builder):
 def test_pip_wheel_is_neutral_with_backend_none(box):
     box.project().pip("wheel", "--no-deps", "-w", "dist", ".", HATCH_TORCH_BACKEND="none")
     with zipfile.ZipFile(next(box.root.glob("dist/*.whl"))) as wheel:
-        assert requirements(wheel.read("demo-1.0.dist-info/METADATA")) == ["Requires-Dist: torch>=2.4"]
+        assert requirements(wheel.read("demo-1.0.dist-info/METADATA")) == [
+            "Requires-Dist: torch>=2.4"
+        ]
 
 
 def test_an_sdist_installs_as_its_author_wrote_it(box):

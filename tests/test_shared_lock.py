@@ -80,7 +80,7 @@ def test_the_list_can_be_edited_and_refreshed(team):
 
 def test_uv_add_and_upgrade_work(team):
     team.index.pages["cpu"] += world.future("2.19.0", "cpu")
-    after_env(team, "uv add six && uv sync --upgrade-package torch")
+    after_env(team, "uv add --no-sync six && uv sync --upgrade-package torch")
     assert (team.torch, team.installed["six"]) == ("2.19.0+cpu", "9.0")
 
 

@@ -61,6 +61,11 @@ def plan_init(project: Project, wanted: str | None) -> tuple[Changes, str]:
             f"This project has the {present} layout. Run `hatch-torch remove` first."
         )
     layout = present or wanted or _natural_layout(project)
+    if layout == "shared lock" and "project" not in project.data:
+        raise HatchTorchError(
+            "uv lets dependency groups conflict only within a project. Give the workspace's root "
+            "a [project] table that depends on its members, or use plain `init`."
+        )
     if layout == "selector" and not present and (project.root / hook.SELECTOR_FILE).exists():
         name = dig(Project(project.root / SELECTOR_FOLDER).data, "project", "name")
         if name != SELECTOR_NAME:

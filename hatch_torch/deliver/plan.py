@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import NamedTuple
 
 from hatch_torch import catalog
@@ -25,6 +26,8 @@ from hatch_torch.machine import Machine
 from hatch_torch.results import Choice
 from hatch_torch.versions import allows, both, release
 
+# Private, between `hatch-torch sync` and the hook: carry the locked version to a new backend.
+KEEP_VERSION = "_HATCH_TORCH_KEEP_VERSION"
 _LINUX = ("linux-x86_64", "linux-aarch64")
 
 
@@ -34,6 +37,10 @@ class Plan(NamedTuple):
     version: str  # of the generated package
     accepts: str
     fell_back: str | None = None
+
+
+def _with_torch(route: Route, spec: str) -> Route:
+    return tuple(line._replace(spec=spec) if line.name == "torch" else line for line in route)
 
 
 class Planner:
@@ -64,12 +71,35 @@ class Planner:
             # An edit to the requirements is no reason to leave the backend.
             request = request._replace(prefer=now.locked_torch.backend(source_url))
         choice = self.chooser.choose(now.machine, request)
-        routes = self._own(choice)
+        carrying = not kept and KEEP_VERSION in os.environ
+        staying = self._at_locked_version(choice, request) if kept or carrying else None
+        choice = staying or choice
+        routes, version = self._own(choice, staying is not None), self.version
+        if carrying and staying:
+            # The odd version makes the next build plan again, and so take the pin out.
+            pin = f"=={choice.torch}"
+            routes = {
+                c: _with_torch(r, pin) if r == routes[now.cell] else r for c, r in routes.items()
+            }
+            version = f"{source.FORMAT}+pinned"
         routes.update(self._foreign())
         fell_back = self.chooser.fell_back or (now.last.fell_back if elsewhere else None)
         if kept and kept.backend == choice.backend:
-            return Plan(kept, routes, self.version, f"=={kept.torch}", fell_back)
-        return Plan(choice, routes, self.version, choice.bounds, fell_back)
+            return Plan(kept, routes, version, f"=={kept.torch}", fell_back)
+        return Plan(choice, routes, version, choice.bounds, fell_back)
+
+    def _at_locked_version(self, newest: Choice, request: Request) -> Choice | None:
+        """The locked release, on a backend that serves the GPUs as well as the newest does."""
+        locked = self.now.locked_torch
+        choice = locked and self._attempt(self.now.machine, request, f"=={locked.public}")
+        as_good = choice and (choice.device, choice.left_out) == (newest.device, newest.left_out)
+        return choice if as_good else None
+
+    def _attempt(self, machine: Machine, request: Request, spec: str = "") -> Choice | None:
+        try:
+            return self.chooser.choose(machine, request._replace(torch=both(request.torch, spec)))
+        except Refusal:
+            return None
 
     def _route(self, machine: Machine, choice: Choice, request: Request) -> Route:
         key = (machine.platform, choice.label, choice.bounds, repr(request.companions))
@@ -77,21 +107,20 @@ class Planner:
             self._made[key] = make_route(self.chooser, machine, choice, request)
         return self._made[key]
 
-    def _own(self, choice: Choice) -> Routes:
+    def _own(self, choice: Choice, staying: bool) -> Routes:
         """A lock serves every Python that the project allows, and a backend may lack old ones."""
         now = self.now
         platform, own = now.cell
         routes = {now.cell: self._route(now.machine, choice, now.request(now.machine))}
-        for minor in now.pythons:
+        for minor in (minor for minor in now.pythons if minor != own):
             machine = now.machine._replace(python=f"3.{minor}")
             request = now.request(machine)._replace(prefer=choice.backend)
-            try:
-                other = choice if minor == own else self.chooser.choose(machine, request)
-            except Refusal:
-                other = None
+            other = self._attempt(machine, request, f"=={choice.torch}" * staying)
+            if not other and staying and minor < own:
+                other = self._attempt(machine, request)
             if minor > own and (not other or other.index_url != choice.index_url):
                 routes[platform, minor] = routes[platform, minor - 1]
-            elif other and minor != own:
+            elif other:
                 routes[platform, minor] = self._route(machine, other, request)
         return routes
 

@@ -8,15 +8,14 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 
-from hatch_torch import catalog, markers
+from hatch_torch import checkout
 from hatch_torch.confirm import Chooser
 from hatch_torch.deliver import shared
-from hatch_torch.deliver.routes import torch_line
+from hatch_torch.deliver.plan import KEEP_VERSION
 from hatch_torch.deliver.situation import Situation
-from hatch_torch.errors import HatchTorchError, Refusal
+from hatch_torch.errors import HatchTorchError
 from hatch_torch.project import Project
 from hatch_torch.settings import is_set
-from hatch_torch.versions import both
 
 
 def find_uv() -> str:
@@ -55,35 +54,9 @@ def variables(project: Project) -> dict[str, str]:
     return (now.kept() or Chooser(settings).choose(now.machine, now.request(now.machine))).env
 
 
-def _keep_versions(now: Situation) -> tuple[dict[str, str], list[str]]:
-    """uv does not carry a version from one index to another, unless it is told to."""
-    locked = now.locked_torch
-    if (
-        not locked
-        or now.settings.backend in ("locked", "none")
-        or now.wants_fresh_choice
-        or now.kept()
-    ):
-        return {}, []
-    request = now.request(now.machine)
-    chooser = Chooser(now.settings, may_fall_back=False)
-    try:
-        newest = chooser.choose(now.machine, request)
-        same = request._replace(torch=both(request.torch, f"=={locked.public}"))
-        choice = chooser.choose(now.machine, same)
-    except Refusal:
-        return {}, []
-    if (choice.device, choice.left_out) != (newest.device, newest.left_out):
-        return {}, []
-    # Naming torch frees every platform's version, so each of the others is pinned too.
-    pins = []
-    for platform, minor in ((p, m) for p in catalog.PLATFORMS for m in now.pythons):
-        index = torch_line(now.locked_routes.get((platform, minor), ())).source
-        found = now.lock.find("torch", platform, f"3.{minor}", index)
-        if found and (platform != now.cell[0] or found.public == locked.public):
-            marker = f"{markers.of_platform(platform)} and python_version == '3.{minor}'"
-            pins += ["--upgrade-package", f"torch=={found.public}; {marker}"]
-    return {"HATCH_TORCH_BACKEND": choice.backend}, pins
+def _must_change_backend(now: Situation) -> bool:
+    moving_on = now.settings.backend in ("locked", "none") or now.wants_fresh_choice
+    return bool(now.locked_torch) and not moving_on and not now.kept()
 
 
 def sync(project: Project, arguments: Sequence[str]) -> int:
@@ -92,7 +65,6 @@ def sync(project: Project, arguments: Sequence[str]) -> int:
     settings = project.settings(offline="--offline" in arguments)
     python = _project_python(project, arguments)
     env: dict[str, str] = {}
-    more: list[str] = []
     if project.has_shared_lock:
         offline = ["--offline"] * settings.offline
         if not fixed and (status := subprocess.call([uv, "lock", "--quiet", *offline])):
@@ -101,6 +73,14 @@ def sync(project: Project, arguments: Sequence[str]) -> int:
         choice = shared.pick(now)
         shared.remember(now, choice)
         env = shared.variables(project, choice)
-    elif not fixed and not any(a.startswith(("-P", "-U", "--upgrade")) for a in arguments):
-        env, more = _keep_versions(Situation(project, settings, python))
-    return subprocess.call([uv, "sync", *more, *arguments], env={**os.environ, **env})
+    elif _must_change_backend(Situation(project, settings, python)):
+        checkout.ask_again(project.root)
+        # uv does not carry a version from one index to another, so the hook pins it for one sync.
+        if not fixed and not any(a.startswith(("-P", "-U", "--upgrade")) for a in arguments):
+            status = subprocess.call(
+                [uv, "sync", *arguments], env={**os.environ, KEEP_VERSION: "1"}
+            )
+            checkout.ask_again(project.root)
+            if status:
+                return status
+    return subprocess.call([uv, "sync", *arguments], env={**os.environ, **env})

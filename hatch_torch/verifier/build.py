@@ -40,6 +40,7 @@ def _as_build(facts: Facts, torch: Torch) -> Build | None:
     """The catalog's row, with the architectures that the binary itself reports."""
     machine = facts.machine
     known = catalog.builds_for(machine.platform, machine.python)
+    known += tuple(catalog.old_builds()) * (torch.number < (2,))
     build = None if torch.vendor else catalog.describe(torch.number, torch.backend, known)
     flags = (facts.steps.get("torch", Step()).value or {}).get("code", [])
     sass, ptx = (

@@ -61,9 +61,10 @@ def _numpy() -> str:
     return str(numpy.__version__)
 
 
-def _companion(name: str) -> str:
+def _companion(name: str, static: bool) -> str:
     module = import_module(name)
-    if name == "torchvision":  # old ones import without their compiled operators
+    if hasattr(getattr(module, "ops", None), "nms") and not static:
+        # An old torchvision imports even without its compiled operators.
         import torch
 
         module.ops.nms(torch.tensor([[0.0, 0.0, 1.0, 1.0]]), torch.ones(1), 0.5)
@@ -144,7 +145,7 @@ def main() -> None:
         step("numpy", _numpy)
     for name in COMPANIONS:
         if (spec := find_spec(name)) and spec.has_location:  # an uninstall can leave a bare folder
-            step(name, partial(_companion, name))
+            step(name, partial(_companion, name, plan["static"]))
     if not plan["static"]:
         step("cpu", partial(_compute, "cpu"))
         for device in step("devices", _devices) or ():

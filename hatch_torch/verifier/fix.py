@@ -32,9 +32,8 @@ class Repair(NamedTuple):
     rechoose: Path | None = None  # the folder whose hook must be asked again
 
     def prepare(self) -> None:
-        """uv's cache keys cannot see a swapped card, so give them something that they can."""
         if self.rechoose:
-            checkout.store(self.rechoose, "watch/repaired", os.urandom(8).hex())
+            checkout.ask_again(self.rechoose)
 
 
 def plan(report: Report) -> Repair | None:

@@ -15,7 +15,15 @@ BUILD_TOOLS = [
     *("editables", "tomlkit", "nvidia-ml-py", "setuptools", "flit_core", "pdm-backend"),
     *("hatch-vcs", "hatch-requirements-txt"),
 ]
-TORCH_NEEDS = ["filelock", "typing-extensions", "setuptools", "sympy", "networkx", "jinja2", "fsspec"]
+TORCH_NEEDS = [
+    "filelock",
+    "typing-extensions",
+    "setuptools",
+    "sympy",
+    "networkx",
+    "jinja2",
+    "fsspec",
+]
 
 
 def download(name, *arguments):
@@ -23,7 +31,7 @@ def download(name, *arguments):
     if not folder.is_dir():
         partial = WORK / f"{name}.partial"
         command = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", "-qqd", partial]
-        subprocess.run([*command, *arguments], check=True)
+        subprocess.run([*command, *arguments], check=True, capture_output="--no-index" in arguments)
         partial.rename(folder)
     return sorted(folder.glob("*.whl"))
 
@@ -51,3 +59,17 @@ def patched_product(folder, member, old, new):
                 data = data.replace(old.encode(), new.encode())
             target.writestr(name, data)
     return path
+
+
+def cpu_wheels():
+    """torch 2.13.0+cpu and what it needs. PyPI has no such wheel for x86_64 Linux."""
+    try:
+        wheels = download("cpu", "--no-deps", "--no-index", "torch==2.13.0+cpu")
+    except subprocess.CalledProcessError:
+        return []
+    wheels += download("torch-needs", *TORCH_NEEDS, "numpy", "pillow")
+    return wheels + download("vision", "--no-deps", "torchvision==0.28.0")
+
+
+def cuda_wheel():
+    return download("cuda", "--no-deps", "torch==2.14.1")[0]

@@ -67,9 +67,9 @@ def stack(build, local, pythons=None):
             continue
         for version, need in versions.items():
             files = _module(name, version + local)
-            if name == "torchvision":
-                files[f"{name}/__init__.py"] += "class ops:\n    nms = print\n"
-            yield StandIn(name, version + local, f"py3-none-{platform}", (need,) * bool(need), files=files)
+            yield StandIn(
+                name, version + local, f"py3-none-{platform}", (need,) * bool(need), files=files
+            )
 
 
 def _triton(name, version):
