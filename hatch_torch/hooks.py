@@ -55,7 +55,10 @@ class TorchBuildHook(BuildHookInterface):  # type: ignore[type-arg]
             delivery = deliver(Path(self.root), kind)
         if delivery is None:
             return
-        build_data["dependencies"].extend(delivery.requirements)
+        requirements = delivery.requirements
+        if kind is not BuildKind.UV_EDITABLE:
+            requirements = shim.put_first(self.metadata, requirements)
+        build_data["dependencies"].extend(requirements)
         self._scratch = tempfile.TemporaryDirectory()
         path = Path(self._scratch.name, record.NAME)
         path.write_text(delivery.record.dumps(), encoding="utf-8")

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from hatch_torch.catalog import PLATFORMS
-
 _SYSTEMS = {
     "linux": ("linux", "Linux", "posix"),
     "windows": ("win32", "Windows", "nt"),
     "macos": ("darwin", "Darwin", "posix"),
 }
 _MACHINES = {"windows-x86_64": "AMD64", "windows-aarch64": "ARM64", "macos-aarch64": "arm64"}
+# Together they cover everything, since whatever is left unrouted goes to the default index.
+_MARKERS = {
+    "linux-x86_64": "sys_platform == 'linux' and platform_machine == 'x86_64'",
+    "linux-aarch64": "sys_platform == 'linux' and platform_machine != 'x86_64'",
+    "windows-x86_64": "sys_platform == 'win32' and platform_machine != 'ARM64'",
+    "windows-aarch64": "sys_platform == 'win32' and platform_machine == 'ARM64'",
+    "macos-aarch64": "sys_platform == 'darwin' and platform_machine == 'arm64'",
+    "macos-x86_64": "sys_platform == 'darwin' and platform_machine != 'arm64'",
+    "other": "sys_platform != 'darwin' and sys_platform != 'linux' and sys_platform != 'win32'",
+}
+PLATFORMS = tuple(_MARKERS)
 
 
 def environment(platform: str, python: str) -> dict[str, str]:
@@ -27,11 +36,7 @@ def environment(platform: str, python: str) -> dict[str, str]:
 
 
 def of_platform(platform: str) -> str:
-    if platform == "linux-aarch64":
-        # Any Linux left unrouted would draw PyPI's nvidia-* packages into the lock.
-        return "sys_platform == 'linux' and platform_machine != 'x86_64'"
-    values = environment(platform, "3")
-    return " and ".join(f"{key} == '{values[key]}'" for key in ("sys_platform", "platform_machine"))
+    return _MARKERS[platform]
 
 
 def platform_in(marker: str) -> str | None:

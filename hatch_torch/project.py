@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -189,6 +190,16 @@ class Project:
             *parse_needs(packages, hint=True),
             *(need._replace(installs=False) for p in others for need in p.own_needs()),
         ]
+
+    @property
+    def default_index(self) -> str | None:
+        """uv's default index, if it is named here, is the only one, and has no credentials."""
+        indexes = [i for i in dig(self.data, "tool", "uv", "index") or [] if not i.get("explicit")]
+        named = [os.environ.get(name) for name in ("UV_DEFAULT_INDEX", "UV_INDEX_URL")]
+        url = next(filter(None, [*named, *(i.get("url") for i in indexes if i.get("default"))]), "")
+        more = any(map(os.environ.get, ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")))
+        alone = not more and all(index.get("default") for index in indexes)
+        return url.rstrip("/") if alone and re.fullmatch(r"(https?|file)://[^@?]+", url) else None
 
     @property
     def requires_python(self) -> str:

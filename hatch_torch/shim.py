@@ -1,4 +1,4 @@
-"""The two places where hatch-torch reaches into hatchling's internals."""
+"""The places where hatch-torch reaches into hatchling's internals."""
 
 from __future__ import annotations
 
@@ -47,3 +47,13 @@ def leave_out(build_config: Any, *paths: str) -> None:
         build_config.build_reserved_paths.update(paths)
     except AttributeError:
         raise HatchTorchError(_MOVED) from None
+
+
+def put_first(metadata: Any, requirements: list[str]) -> list[str]:
+    """Put pins ahead of the project's own requirements. Returns those that could not be.
+
+    pip looks each requirement up as it meets it. Meeting a bare `torch` first, it fetches the
+    default index's build, or fails if that index has none.
+    """
+    metadata.core.dependencies[:0] = requirements
+    return [line for line in requirements if line not in metadata.core.dependencies]

@@ -120,6 +120,7 @@ def tool(tmp_path_factory, uv_cache):
 def box(tmp_path, uv_cache, default_index, index, proxy, tool):
     env = base_environment(tmp_path / "home", uv_cache, f"{default_index.url}/simple", proxy.url)
     (tmp_path / "home").mkdir()
+    default_index.forget()
     env["HATCH_TORCH_INDEX"] = index.url
     return Sandbox(tmp_path / "my project", env, tool, index, default_index).on("cpu")
 

@@ -32,6 +32,7 @@ def test_every_install_routes_records_and_brings_verify_torch(box, install):
     assert box.torch == "2.14.1+cu126"
     assert (box.record["backend"], box.record["torch"]) == ("cu126", "2.14.1")
     assert "GTX 1080" in box.record["reasons"][0]
+    assert not [path for path in box.default.requests if "/torch-" in path and "pip" in install]
     checks = box.verify("--static")
     assert [checks[name]["status"] for name in ("build", "kernels", "record")] == ["pass"] * 3
 

@@ -129,3 +129,17 @@ def test_a_wheelhouse_installs_with_no_connection(box):
         assert box.record["backend"].startswith("rocm")
         box.forget_environment()
     assert box.default.requests == []
+
+
+@pytest.mark.parametrize("init", [[], ["--selector"]], ids=["hook", "selector"])
+def test_a_default_index_that_leaves_torch_out(box, init):
+    rest = [dist for dist in box.default.pages["simple"] if not dist.name.startswith("torch")]
+    box.default = Index({"simple": rest}, missing=404)
+    box.env["UV_DEFAULT_INDEX"] = f"{box.default.url}/simple"
+    box.on("gtx1080").project(STACK, init=init).uv("sync")
+    assert box.torch == "2.14.1+cu126"
+    box.assert_idle()
+    box.commit().clone("mate").uv("sync", "--locked")
+    box.on("rx7900").uv("add", "torchaudio")
+    assert "+rocm" in box.installed["torchaudio"]
+    box.default.close()

@@ -287,7 +287,7 @@ def test_fix_installs_nothing_for_a_host_problem(plain):
 
 def test_fix_passes_on_the_installers_failure(plain):
     result = fix(plain, "--yes", "--json", status=2, UV_COMPILE_BYTECODE="maybe")
-    assert "UV_COMPILE_BYTECODE" in result.stderr
+    assert "not a boolean" in result.stderr
     assert json.loads(result.stdout)["ok"] is False
 
 

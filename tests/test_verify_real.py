@@ -6,9 +6,10 @@ import sys
 
 import pytest
 
-from support import tools
+from support import tools, world
 from support.sandbox import PYTHON, machine_file
 from support.server import Index
+from support.wheels import StandIn
 
 pytestmark = pytest.mark.real
 SITE = f".venv/lib/python{PYTHON}/site-packages"
@@ -17,6 +18,9 @@ SITE = f".venv/lib/python{PYTHON}/site-packages"
 @pytest.fixture(scope="session")
 def real_indexes(real_wheels, build_tools):
     torch, *others = real_wheels
+    # The example's lock also serves older Pythons, for which these real wheels are too new.
+    others += [StandIn(wheel.name, "0.1") for wheel in others if wheel.name != "torchvision"]
+    others += [d for d in world.default_page() if d.name in ("torch", "triton", "nvidia-cublas")]
     indexes = Index({"cpu": [torch]}), Index({"simple": [*build_tools, *others]}, missing=404)
     yield indexes
     for index in indexes:
@@ -174,7 +178,7 @@ def test_cpp(real):
     assert "compiler g++-0" in real.verify("--cpp", status=1, CXX="g++-0")["cpp"]["detail"]
     assert "does not work" in real.verify("--cpp", status=1, CXX="false")["cpp"]["detail"]
     assert "CMake is not" in real.verify("--cpp", status=1, PATH=real.root)["cpp"]["detail"]
-    found = json.loads(real.run(".venv/bin/hatch-torch", "libtorch", "--json").stdout)
+    found = json.loads(real.run(".venv/bin/hatch-torch", "libtorch", "--json", "--offline").stdout)
     assert (real.root / found["installed_prefix_path"] / "Torch/TorchConfig.cmake").is_file()
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+from itertools import product
 from typing import NamedTuple
 
-from hatch_torch import catalog
+from hatch_torch import catalog, markers
 from hatch_torch.backends import in_url
 from hatch_torch.confirm import Chooser
 from hatch_torch.deliver import source
@@ -20,7 +21,7 @@ from hatch_torch.deliver.routes import (
 )
 from hatch_torch.deliver.situation import Situation
 from hatch_torch.deliver.stack import LOOSE_TORCHAUDIO, guard
-from hatch_torch.errors import HatchTorchError, Refusal
+from hatch_torch.errors import HatchTorchError, IndexFailure, Refusal
 from hatch_torch.fit import Request
 from hatch_torch.machine import Machine
 from hatch_torch.results import Choice
@@ -83,10 +84,31 @@ class Planner:
             }
             version = f"{source.FORMAT}+pinned"
         routes.update(self._foreign())
+        if torch_line(routes[now.cell]).source and self._default_index_lacks_torch(request):
+            # uv must resolve every platform, so the ones with no index of their own borrow ours.
+            for cell in product(markers.PLATFORMS, now.pythons):
+                if not torch_line(routes.get(cell, ())).source:
+                    routes[cell] = routes[now.cell]
         fell_back = self.chooser.fell_back or (now.last.fell_back if elsewhere else None)
         if kept and kept.backend == choice.backend:
             return Plan(kept, routes, version, f"=={kept.torch}", fell_back)
         return Plan(choice, routes, version, choice.bounds, fell_back)
+
+    def _default_index_lacks_torch(self, request: Request) -> bool:
+        """A company's own default index may leave torch out. When in doubt, it has it."""
+        url = self.now.project.workspace.default_index
+        if not url or self.now.settings.offline:
+            return ("other", self.now.cell[1]) in self.now.locked_routes
+        wanted = {"torch": request.torch, **dict(request.companions)}
+        try:
+            return not all(
+                any(
+                    allows(spec, file.version) for file in self.chooser.reader.page(url, name).files
+                )
+                for name, spec in wanted.items()
+            )
+        except IndexFailure:
+            return False
 
     def _at_locked_version(self, newest: Choice, request: Request) -> Choice | None:
         """The locked release, on a backend that serves the GPUs as well as the newest does."""

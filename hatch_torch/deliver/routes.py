@@ -51,7 +51,7 @@ def torch_line(route: Route) -> Line:
 
 def segments(routes: Routes, pythons: range) -> Iterator[tuple[str, Route]]:
     """A marker for each run of Pythons on one platform that share a route."""
-    for platform in catalog.PLATFORMS:
+    for platform in markers.PLATFORMS:
         cells = [(minor, routes.get((platform, minor))) for minor in pythons]
         for route, run in groupby(cells, key=lambda cell: cell[1]):
             minors = [minor for minor, _ in run]
