@@ -14,6 +14,7 @@ from hatch_torch.machine import Machine, from_json
 FOLDER = ".torch"
 FORMAT = 1
 USE = "watch/use.json"
+RECORD = "hatch-torch.json"  # in the installed project's dist-info
 LAST = "last.json"
 # Installing a driver replaces one of these. Unlike /proc and /sys, they outlast a reboot.
 _DRIVER_FILES = (

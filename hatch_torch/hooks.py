@@ -13,7 +13,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 from hatchling.plugin import hookimpl
 
-from hatch_torch import checkout, record, settings, shim
+from hatch_torch import checkout, shim
+from hatch_torch.deliver import memo
 from hatch_torch.deliver.build_kind import BuildKind, classify
 from hatch_torch.errors import HatchTorchError
 
@@ -33,7 +34,10 @@ class TorchMetadataHook(MetadataHookInterface):
 
     def update(self, metadata: dict[str, Any]) -> None:
         with _one_message():
-            settings.from_table(self.config)
+            if self.config:
+                from hatch_torch.settings import from_table
+
+                from_table(self.config)
             shim.allow_appending(sys._getframe(1))
 
 
@@ -50,9 +54,11 @@ class TorchBuildHook(BuildHookInterface):  # type: ignore[type-arg]
             kind = classify(self.target_name, version, Path(self.root), Path(self.directory))
             if kind is BuildKind.RELEASE:
                 return
-            from hatch_torch.deliver.dispatch import deliver
+            delivery = memo.recall(self.root) if kind is BuildKind.UV_EDITABLE else None
+            if delivery is None:
+                from hatch_torch.deliver.dispatch import deliver
 
-            delivery = deliver(Path(self.root), kind)
+                delivery = deliver(Path(self.root), kind)
         if delivery is None:
             return
         requirements = delivery.requirements
@@ -60,10 +66,10 @@ class TorchBuildHook(BuildHookInterface):  # type: ignore[type-arg]
             requirements = shim.put_first(self.metadata, requirements)
         build_data["dependencies"].extend(requirements)
         self._scratch = tempfile.TemporaryDirectory()
-        path = Path(self._scratch.name, record.NAME)
-        path.write_text(delivery.record.dumps(), encoding="utf-8")
-        build_data["extra_metadata"][str(path)] = record.NAME
-        for warning in delivery.record.warnings:
+        path = Path(self._scratch.name, checkout.RECORD)
+        path.write_text(delivery.record, encoding="utf-8")
+        build_data["extra_metadata"][str(path)] = checkout.RECORD
+        for warning in delivery.warnings:
             self.app.display_warning(f"hatch-torch: {warning}")
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:

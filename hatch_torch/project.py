@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -23,6 +24,7 @@ from hatch_torch.wheels import normalized
 # uv walks a workspace in name order, and must meet the routes before anyone asks for torch.
 SELECTOR_NAME = "0-torch-selector"
 SELECTOR_FOLDER = "torch-selector"
+_KINDS: dict[type, str] = {dict: "a table", list: "an array", str: "a string"}
 _SHAPES: dict[str, type] = {
     "project": dict,
     "project.dependencies": list,
@@ -103,7 +105,7 @@ class Project:
         self.data = read_toml(root / "pyproject.toml")
         for key, shape in _SHAPES.items():
             if not isinstance(dig(self.data, *key.split(".")), shape | None):
-                kind = {dict: "a table", list: "an array", str: "a string"}[shape]
+                kind = _KINDS[shape]
                 raise HatchTorchError(f"{key} in {root / 'pyproject.toml'} must be {kind}. Fix it.")
 
     @property
@@ -168,6 +170,18 @@ class Project:
         """Every project that shares this one's lock."""
         top = self.workspace
         return [top, *(self if f == self.root else Project(f) for f in top.member_folders)]
+
+    @property
+    def inputs(self) -> list[str]:
+        """Glob patterns for every file that the family is read from."""
+        top = self.workspace
+        members = dig(top.data, "tool", "uv", "workspace", "members") or []
+        paths = [top.root / "uv.lock", *(up / "pyproject.toml" for up in self.root.parents)]
+        for project in self.family:
+            names = ("pyproject.toml", "hatch.toml", *project.requirement_files)
+            paths += [project.root / name for name in names]
+        patterns = [f"{glob.escape(str(top.root))}/{member}/pyproject.toml" for member in members]
+        return [*patterns, *(glob.escape(str(path)) for path in paths)]
 
     def own_needs(self) -> list[Need]:
         needs = list(parse_needs(self.dependencies))

@@ -7,10 +7,10 @@ import os
 import sys
 from typing import NamedTuple
 
+from hatch_torch.checkout import RECORD
 from hatch_torch.machine import Machine, from_json
 from hatch_torch.results import Choice
 
-NAME = "hatch-torch.json"
 FORMAT = 1
 
 
@@ -53,7 +53,7 @@ def loads(text: str) -> Record:
 def find() -> list[str]:
     """The records in this environment, newest first."""
     paths = {
-        os.path.join(folder, name, "extra_metadata", NAME)
+        os.path.join(folder, name, "extra_metadata", RECORD)
         for folder in sys.path
         if os.path.isdir(folder)
         for name in os.listdir(folder)

@@ -32,7 +32,7 @@ def _rejects_the_pair() -> bool:
         from hatchling.plugin.manager import PluginManager
         from hatchling.utils.context import Context
 
-        hatch = HatchMetadata("", {}, PluginManager())
+        hatch = HatchMetadata("", {}, PluginManager()).metadata
         _ = CoreMetadata("", project, hatch, Context("")).dependencies
     except ValueError:
         return True

@@ -43,9 +43,9 @@ def only_loopback(monkeypatch, tmp_path):
 
     monkeypatch.setattr(socket, "getaddrinfo", guarded)
     for name in list(os.environ):
-        if name.upper().startswith(("HATCH_TORCH_", "UV_OFFLINE", "PIP_NO_INDEX")):
-            monkeypatch.delenv(name)
-        elif name.upper().endswith("_PROXY"):
+        if name.upper().startswith(
+            ("HATCH_TORCH_", "UV_OFFLINE", "PIP_NO_INDEX")
+        ) or name.upper().endswith("_PROXY"):
             monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
     yield

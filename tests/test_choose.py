@@ -156,11 +156,8 @@ def runs(build, gpu, machine, env):
         pretend = env.get("HSA_OVERRIDE_GFX_VERSION", "").replace(".", "")
         target = f"gfx{pretend}" if pretend else gpu.arch
         return (
-            target in build.code
-            and target not in build.broken
-            and target[:6] == gpu.arch[:6]
-            or (target == "gfx1100" and gpu.arch.startswith("gfx115") and target in build.code)
-        )
+            target in build.code and target not in build.broken and target[:6] == gpu.arch[:6]
+        ) or (target == "gfx1100" and gpu.arch.startswith("gfx115") and target in build.code)
     return build.backend == "xpu"
 
 

@@ -222,3 +222,17 @@ def test_from_a_git_url(box):
     assert box.torch == "2.14.1+cu126"
     assert box.verify("--static")["record"]["status"] == "pass"
     box.assert_idle()
+
+
+def test_a_touch_reuses_the_last_answer_and_a_real_change_does_not(box):
+    box.on("gtx1080").project().uv("sync")
+    record = box.record
+
+    def planned():
+        (box.root / "pyproject.toml").touch()
+        return "deliver.plan" in box.uv("sync", "-v", PYTHONPROFILEIMPORTTIME="1").stderr
+
+    assert (planned(), box.record) == (False, record)
+    box.replace("torch>=2.4", "torch<2.7")
+    assert planned()
+    assert box.torch.startswith("2.6.0+cu")

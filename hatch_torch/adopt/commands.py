@@ -9,9 +9,9 @@ from pathlib import Path
 
 from hatch_torch import checkout
 from hatch_torch.adopt import hook, shared
-from hatch_torch.adopt.changes import Changes
+from hatch_torch.adopt.changes import UNDO, Changes
 from hatch_torch.adopt.migrate import migrate
-from hatch_torch.deliver import origin
+from hatch_torch.deliver import memo, origin
 from hatch_torch.errors import HatchTorchError
 from hatch_torch.files import dig
 from hatch_torch.project import SELECTOR_FOLDER, SELECTOR_NAME, Project
@@ -128,7 +128,7 @@ def clean_up(root: Path) -> None:
     """Delete what hatch-torch generated. A `.torch` can also be torch's own cache."""
     for folder in (root, root / SELECTOR_FOLDER):
         shutil.rmtree(checkout.path(folder, "watch"), ignore_errors=True)
-        for name in ("pyproject.toml", "undo.json", checkout.LAST, ".gitignore"):
+        for name in ("pyproject.toml", UNDO, memo.NAME, checkout.LAST, ".gitignore"):
             Path(checkout.path(folder, name)).unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             os.rmdir(checkout.path(folder))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import glob
 from pathlib import Path
-from typing import NamedTuple
 
 from hatch_torch import checkout
-from hatch_torch.deliver import origin, source
+from hatch_torch.deliver import memo, origin, source
 from hatch_torch.deliver.build_kind import BuildKind, installer_arguments
+from hatch_torch.deliver.memo import Delivery
 from hatch_torch.deliver.plan import Plan, Planner
 from hatch_torch.deliver.routes import segments
 from hatch_torch.deliver.situation import Situation
@@ -16,11 +17,6 @@ from hatch_torch.files import dig
 from hatch_torch.probe.system import running_python
 from hatch_torch.project import Project
 from hatch_torch.record import Record
-
-
-class Delivery(NamedTuple):
-    requirements: list[str]
-    record: Record
 
 
 def deliver(root: Path, kind: BuildKind) -> Delivery | None:
@@ -39,13 +35,16 @@ def deliver(root: Path, kind: BuildKind) -> Delivery | None:
         backends=settings.backends,
     )
     if kind is BuildKind.UV_EDITABLE:
-        requirements, record = _by_source(now, record)
-    else:
-        requirements, record = _by_pins(now, record, kind)
-    return Delivery([*requirements, ourselves], record)
+        return _by_source(now, record, ourselves)
+    lines, record = _by_pins(now, record, kind)
+    return _delivery([*lines, ourselves], record)
 
 
-def _by_source(now: Situation, record: Record) -> Delivery:
+def _delivery(requirements: list[str], record: Record) -> Delivery:
+    return Delivery(requirements, record.dumps(), list(record.warnings))
+
+
+def _by_source(now: Situation, record: Record, ourselves: str) -> Delivery:
     project = now.project
     if "dependencies" not in (dig(project.data, "project", "dynamic") or []):
         raise HatchTorchError(
@@ -67,7 +66,13 @@ def _by_source(now: Situation, record: Record) -> Delivery:
         _remember(now, plan)
     lines = source.write(project.root, version, list(segments(routes, now.pythons)), now.needs)
     checkout.watch(project.root, now.settings.machine_file)
-    return Delivery(lines, record)
+    delivery = _delivery([*lines, ourselves], record)
+    if planner.as_locked and not now.machine.problems:
+        stated = now.settings.machine_file
+        patterns = [*project.inputs, *map(glob.escape, filter(None, [stated]))]
+        probed = None if stated or now.settings.machine else repr(now.machine)
+        memo.keep(project.root, delivery, patterns, probed)
+    return delivery
 
 
 def _remember(now: Situation, plan: Plan) -> None:
@@ -88,17 +93,17 @@ def _remember(now: Situation, plan: Plan) -> None:
     checkout.store_json(now.project.root, checkout.LAST, last._asdict())
 
 
-def _by_pins(now: Situation, record: Record, kind: BuildKind) -> Delivery:
+def _by_pins(now: Situation, record: Record, kind: BuildKind) -> tuple[list[str], Record]:
     from hatch_torch.deliver import pins
 
     by_lock = kind is BuildKind.UV_WHEEL or now.settings.backend == "locked"
     if by_lock and (kept := now.kept()):
         folder = str(now.project.workspace.root) if kind is BuildKind.UV_WHEEL else None
         record = record.with_choice(kept)._replace(accepts=f"=={kept.torch}", uv_project=folder)
-        return Delivery(pins.from_lock(now), record)
+        return pins.from_lock(now), record
     choice, lines, warnings = pins.fresh(now)
     if choice is None:
-        return Delivery(lines, record._replace(warnings=tuple(warnings)))
+        return lines, record._replace(warnings=tuple(warnings))
     exact = any(line.startswith("torch") and " @ " in line for line in lines)
     accepts = f"=={choice.torch}" if exact else choice.bounds
-    return Delivery(lines, record.with_choice(choice.warn(*warnings))._replace(accepts=accepts))
+    return lines, record.with_choice(choice.warn(*warnings))._replace(accepts=accepts)

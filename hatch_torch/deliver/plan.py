@@ -51,6 +51,7 @@ class Planner:
         self.project_changed = self.version != situation.lock.version
         routed = torch_line(situation.locked_route).source is not None
         self.chooser = Chooser(situation.settings, may_fall_back=not routed)
+        self.as_locked = False  # the plan is the lock's, whatever any index says
         self._made: dict[tuple[str, ...], Route] = {}
 
     def plan(self) -> Plan:
@@ -61,6 +62,7 @@ class Planner:
         # A teammate's mirror, or PyPI after a fallback, stays in use until the user names another.
         elsewhere = kept and kept.index_url != self.chooser.url(kept.backend, now.machine.os)
         if kept and (verbatim or now.settings.offline or (elsewhere and source_url)):
+            self.as_locked = verbatim
             routes = self._healed(now.locked_routes, kept)
             version = now.lock.version or self.version
             return Plan(kept, routes, version, f"=={kept.torch}", now.last.fell_back)
