@@ -69,6 +69,17 @@ def test_a_rule(machine, label, warning):
     assert warning in " ".join(choice.warnings) if warning else not choice.warnings
 
 
+def test_the_hardware_table_in_the_docs():
+    text = (ROOT / "docs" / "hardware.md").read_text()
+    rows = text.partition("|---|---|---|---|---|\n")[2].partition("\n\n")[0].splitlines()
+    assert rows
+    for row in rows:
+        name, card, driver, label, _ = map(str.strip, row.strip("|").split("|"))
+        choice = choose(linux(*card.split(), driver=driver or None), offline=True)
+        assert choice.label == label, name
+        assert all(f"{variable}={value}" in name for variable, value in choice.env.items())
+
+
 def test_an_intel_mac_is_told_about_cuda_and_numpy():
     choice = choose(Machine("macos", "x86_64", "3.11", os_version="12.7"), offline=True)
     assert "no macOS wheel has CUDA" in " ".join(choice.warnings)

@@ -7,7 +7,7 @@ import urllib.request
 import pytest
 import trustme
 
-from support import world
+from support import tools, world
 from support.server import Index, Server, send
 
 STACK = ["torch", "torchvision"]
@@ -128,6 +128,21 @@ def test_a_wheelhouse_installs_with_no_connection(box):
         assert "+rocm" in box.installed["torchvision"]
         assert box.record["backend"].startswith("rocm")
         box.forget_environment()
+    assert box.default.requests == []
+
+
+def test_a_wheelhouse_installs_where_hatch_torchs_own_source_is_out_of_reach(box):
+    ours = box.write(tools.product_wheel().name, tools.product_wheel().read_bytes())
+    box.on("rx7900").project(STACK).replace(tools.product_wheel().as_uri(), ours.as_uri())
+    box.pip("wheel", "-w", "../wheelhouse", ".")
+    ours.unlink()
+    box.index.close()
+    box.default.forget()
+    target = box.elsewhere("target")
+    target.pip("install", "--no-index", "--no-deps", *box.root.glob("../wheelhouse/*.whl"))
+    target.pip("check")
+    assert "+rocm" in target.torch
+    assert target.verify("--static")["record"]["status"] == "pass"
     assert box.default.requests == []
 
 

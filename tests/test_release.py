@@ -32,8 +32,8 @@ def requirements(metadata):
 @pytest.mark.parametrize("builder", BUILDERS)
 def test_a_release_is_neutral_and_the_same_from_any_machine(box, builder):
     box.on("gtx1080").project(["torch>=2.4", "six"])
-    del box.env["UV_PYTHON"]  # hatch runs uv for environments of its own
     fresh = box.commit().clone("another place")
+    del box.env["UV_PYTHON"], fresh.env["UV_PYTHON"]  # hatch's own uv would install into it
     box.uv("sync")
     box.index.forget()
     box.run(*BUILDERS[builder])

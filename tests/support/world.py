@@ -55,7 +55,8 @@ def stack(build, local, pythons=None):
     needs = ("filelock", *_torch_needs(build.version, build.backend))
     for python in pythons or set(PYTHONS) & set(build.pythons):
         abi = f"cp{python.replace('.', '')}"
-        yield StandIn("torch", label, f"{abi}-{abi}-{platform}", needs, files=files)
+        floor = min((python, *build.pythons), key=release)
+        yield StandIn("torch", label, f"{abi}-{abi}-{platform}", needs, f">={floor}", files)
     codec = {(2, 9): "0.9.0", (2, 10): "0.10.0"}.get(build.version[:2])
     companions = {
         "torchvision": _vision(build.version),
