@@ -123,7 +123,8 @@ def _fields(data: Any, rules: _Rules, required: tuple[str, ...], where: str) -> 
 
 def _gpu(data: Any, where: str) -> Gpu:
     fields = _fields(data, _GPU, ("vendor",), where)
-    gpu = Gpu(**{"name": f"{fields['vendor']} GPU", **fields})
+    fields["name"] = fields.get("name", "").strip() or f"{fields['vendor']} GPU"
+    gpu = Gpu(**fields)
     if gpu.arch and gpu.vendor != ("amd" if gpu.arch.startswith("gfx") else "nvidia"):
         raise ValueError(f"{where}arch is {gpu.arch!r}, which no {gpu.vendor} GPU has")
     return gpu

@@ -4,6 +4,7 @@ The two sides of each ratio take turns, so that the machine's mood touches both 
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -14,9 +15,8 @@ from pathlib import Path
 from support import tools, world
 from support.sandbox import Sandbox, base_environment
 from support.server import Index, Server, send
-from support.wheels import RealWheel, StandIn
+from support.wheels import RealWheel
 
-FILLERS = [f"filler-{number}" for number in range(50)]
 PEERS = {
     "torchruntime": "from torchruntime.device_db import get_gpus;"
     "from torchruntime.platform_detection import get_torch_platform;"
@@ -37,18 +37,17 @@ def compare(title, rounds, ours, theirs):
     print(f"| {title} | {a * 1000:.0f} ms | {b * 1000:.0f} ms | {a / b:.2f} |", flush=True)
 
 
-def syncs(box, rounds):
-    """Real torch brings about 10 packages, and a real project dozens more."""
-    box.default.pages["simple"] += [StandIn(name, "1.0") for name in FILLERS]
-    for size, more in (("torch alone", []), ("50 more packages", FILLERS)):
-        syncs_of(box.elsewhere(f"{size}/empty"), rounds, size, ["torch", *more])
+def real_syncs(box, rounds):
+    box = box.elsewhere("real/empty")
+    box.env = {**os.environ, "PATH": box.env["PATH"], "HATCH_TORCH_INDEX": "pypi"}
+    syncs(box, rounds, "real torch")
 
 
-def syncs_of(box, rounds, size, dependencies):
-    plain = box.elsewhere("plain").project(dependencies, init=None)
+def syncs(box, rounds, wheels="stand-ins"):
+    plain = box.elsewhere("plain").project(["torch"], init=None)
     plain.uv("sync")
     for layout, init in (("hook", []), ("selector", ["--selector"])):
-        ours = box.elsewhere(layout).project(dependencies, init=init)
+        ours = box.elsewhere(layout).project(["torch"], init=init)
         ours.uv("sync")
         ours.assert_idle()
 
@@ -60,13 +59,10 @@ def syncs_of(box, rounds, size, dependencies):
 
             return lambda: run(ours), lambda: run(plain)
 
-        compare(f"`uv sync` with nothing to do, {layout}, {size}", rounds * 10, *both("sync"))
-        compare(
-            f"`uv run` with nothing to do, {layout}, {size}",
-            rounds * 10,
-            *both("run", "python", "-c", ""),
-        )
-        compare(f"`uv sync` after a touch, {layout}, {size}", rounds, *both("sync", touch=True))
+        case = f"{layout}, {wheels}"
+        compare(f"Idle `uv sync`, {case}", rounds * 20, *both("sync"))
+        compare(f"Idle `uv run`, {case}", rounds * 20, *both("run", "python", "-c", ""))
+        compare(f"`uv sync` after a touch, {case}", rounds, *both("sync", touch=True))
 
 
 def explain(box, rounds):
@@ -93,9 +89,8 @@ def verify(box, rounds):
 
 
 def main():
-    parts = {part.__name__: part for part in (syncs, explain, verify)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--pypi", action="store_true", help="also sync real torch, of 3 GB")
     parser.add_argument("--rounds", type=int, default=15)
     args = parser.parse_args()
     real = map(RealWheel, tools.download("tools", *tools.BUILD_TOOLS))
@@ -111,9 +106,8 @@ def main():
         env["HATCH_TORCH_INDEX"] = index.url
         box = Sandbox(folder / "empty", env, folder / "tool", index, default)
         print("| What | hatch-torch | Baseline | Ratio |\n|---|---|---|---|")
-        for name, part in parts.items():
-            if args.only in (None, name):
-                part(box, args.rounds)
+        for part in [real_syncs] * args.pypi + [syncs, explain, verify]:
+            part(box, args.rounds)
 
 
 if __name__ == "__main__":

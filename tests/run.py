@@ -21,13 +21,15 @@ def main() -> int:
     if not python.exists():
         venv.create(folder, with_pip=True, symlinks=os.name != "nt")
     if oldest:
-        wanted = [*OLDEST, "pytest", "pytest-xdist", "trustme", "--editable", "."]
+        installs = [[*OLDEST, "pytest", "pytest-xdist", "trustme", "--editable", "."]]
         arguments[0:1] = ["-m", "main_job"]
     else:
-        wanted = ["--upgrade", "pip", "--editable", ".[dev]"]
-    return subprocess.call([python, "-m", "pip", "install", "-qq", *wanted], cwd=ROOT) or (
-        subprocess.call([python, "-m", "pytest", "-q", "-n", "auto", *arguments], cwd=ROOT)
-    )
+        installs = [["--upgrade", "pip"], ["--group", "dev", "--editable", "."]]
+    commands = [["pip", "install", "-qq", *wanted] for wanted in installs]
+    for command in (*commands, ["pytest", "-q", "-n", "auto", *arguments]):
+        if status := subprocess.call([python, "-m", *command], cwd=ROOT):
+            return status
+    return 0
 
 
 if __name__ == "__main__":
