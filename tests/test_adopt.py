@@ -153,6 +153,18 @@ def test_what_cannot_be_handled_gets_a_reason_and_an_untouched_file(box, text, w
     assert box.files() == before
 
 
+@pytest.mark.parametrize("layout", [[], ["--selector"], ["--shared-lock"]], ids=str)
+def test_a_project_that_allows_older_pythons_than_hatch_torch_does(box, layout):
+    box.project(init=None).replace(f">={PYTHON}", ">=3.9")
+    warned = "needs Python 3.10" in box.ht("init", *layout).stdout
+    assert warned == (layout != ["--shared-lock"])
+    box.on("gtx1080").ht("sync")
+    assert box.torch == "2.14.1+cu126"
+    assert box.verify("--static")["build"]["status"] == "pass"
+    assert "cp39-cp39" in box.read("uv.lock")
+    box.commit().clone("mate").ht("sync", "--locked")
+
+
 def test_init_warns_of_a_local_source_and_steers_libraries(box):
     output = box.project(init=None).ht("init").stdout
     assert "teammates will not have" in output

@@ -256,6 +256,14 @@ def test_fix_moves_the_whole_stack_within_other_packages_constraints(box, instal
     assert [name for name in box.installed if "triton" in name] == ["triton-rocm"]
 
 
+def test_installed_as_a_tool_it_points_to_the_environment_to_check(box):
+    box.uv("tool", "install", tools.product_wheel(), UV_TOOL_DIR=box.root)
+    (box.root / "hatch-torch").rename(box.root / ".venv")
+    command = [".venv/bin/python", "-c", "from hatch_torch.cli.verify import main; exit(main())"]
+    assert "uv run verify-torch" in box.run(*command, "--fix", "--yes", status=1).stdout
+    assert box.torch is None
+
+
 def test_fix_asks_first_and_changes_nothing_that_works(plain):
     plain.on("gtx1080")
     for answer in ("", "n\n"):

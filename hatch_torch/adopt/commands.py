@@ -75,7 +75,7 @@ def plan_init(project: Project, wanted: str | None) -> tuple[Changes, str]:
     mirror = None if present == "shared lock" else migrate(changes, project)
     _ADD[layout](changes, project, requirement, mirror)
     if changes.pending() and not present:
-        changes.notes += _advice(layout, requirement)
+        changes.notes += _advice(project, layout, requirement)
     return changes, layout
 
 
@@ -89,7 +89,7 @@ def _without_a_source() -> str:
     return f"hatch-torch>={version('hatch-torch')}"
 
 
-def _advice(layout: str, requirement: str) -> list[str]:
+def _advice(project: Project, layout: str, requirement: str) -> list[str]:
     notes = []
     if "file:" in requirement:
         notes.append(
@@ -100,6 +100,12 @@ def _advice(layout: str, requirement: str) -> list[str]:
         notes.append(
             "Warning: hatch-torch is required by name, as it was installed. It is not on PyPI, so "
             "make sure that only your own index can supply it, or change it to a git URL."
+        )
+    if layout != "shared lock" and origin.allows_older_python(project.requires_python):
+        notes.append(
+            f"Warning: the hook needs Python {origin.OLDEST_PYTHON} or newer, so "
+            f"{'installing from source' if layout == 'hook' else '`uv sync`'} fails on the older "
+            "ones that `requires-python` allows."
         )
     if layout == "hook":
         notes.append(

@@ -139,7 +139,8 @@ def add_shared_lock(
     if config.index_url:
         document.set((*TABLE, "index"), config.index_url)
     if not any(map(origin.is_ours, document.get("dependency-groups", TOOL_GROUP) or [])):
-        document.extend(("dependency-groups", TOOL_GROUP), [requirement])
+        ourselves = origin.where_it_runs(requirement, project.requires_python)
+        document.extend(("dependency-groups", TOOL_GROUP), [ourselves])
     document.set(ENVIRONMENTS, _environments(tables.values(), platforms, pythons))
     _write_groups(document, {group_of(b): segments(r, pythons) for b, r in tables.items()})
     changes.notes.append(

@@ -27,6 +27,7 @@ def deliver(root: Path, kind: BuildKind) -> Delivery | None:
     if settings.backend == "none":
         return None
     ourselves = origin.for_install(dig(project.data, "build-system", "requires") or [])
+    ourselves = origin.where_it_runs(ourselves, project.requires_python)
     now = Situation(project, settings, running_python())
     record = Record(
         now.machine,

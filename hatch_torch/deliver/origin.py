@@ -8,12 +8,26 @@ from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from hatch_torch.errors import HatchTorchError
+from hatch_torch.versions import allows
 from hatch_torch.wheels import normalized
+
+OLDEST_PYTHON = "3.10"
 
 
 def is_ours(requirement: str) -> bool:
     name = re.match(r"\s*([\w.-]*)", requirement)
     return bool(name and normalized(name[1]) == "hatch-torch")
+
+
+def allows_older_python(requires_python: str) -> bool:
+    return bool(requires_python) and allows(requires_python, "3.9.99")
+
+
+def where_it_runs(requirement: str, requires_python: str) -> str:
+    """uv resolves for every Python that a project allows, and would find none that we run on."""
+    if allows_older_python(requires_python) and ";" not in requirement:
+        return f"{requirement} ; python_version >= '{OLDEST_PYTHON}'"
+    return requirement
 
 
 def _without_credentials(url: str) -> str:

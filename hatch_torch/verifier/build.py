@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Iterator
 
 from hatch_torch import catalog, selection
@@ -17,6 +19,15 @@ from hatch_torch.verifier.trial import Step
 from hatch_torch.versions import allows
 
 KINDS = {"cpu": "CPU", "cuda": "CUDA", "rocm": "ROCm", "xpu": "XPU", "mps": "MPS"}
+_ELSEWHERE = (
+    "That is a tool's private environment. Install hatch-torch into the one to check, and run it "
+    "there: in a project, `uv run verify-torch`."
+)
+
+
+def _is_a_tool() -> bool:
+    receipts = ("uv-receipt.toml", "pipx_metadata.json")
+    return any(os.path.exists(os.path.join(sys.prefix, name)) for name in receipts)
 
 
 def repair(facts: Facts) -> str:
@@ -27,7 +38,8 @@ def repair(facts: Facts) -> str:
 def checks(facts: Facts) -> Iterator[Check]:
     torch = facts.torch
     if torch is None:
-        yield Check("build", "fail", "torch is not installed in this environment.", repair(facts))
+        step = _ELSEWHERE if _is_a_tool() and not facts.record else repair(facts)
+        yield Check("build", "fail", f"torch is not installed in {sys.prefix}.", step)
         return
     build = _as_build(facts, torch)
     found = [_kind(facts, torch), _kernels(facts, torch, build)]

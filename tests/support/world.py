@@ -7,7 +7,7 @@ from hatch_torch.backends import device_of, toolkit
 from hatch_torch.versions import dotted, release
 from support.wheels import StandIn
 
-PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
+PYTHONS = ("3.9", "3.10", "3.11", "3.12", "3.13", "3.14")
 SINCE = (2, 2, 2)
 TAGS = {
     "linux-x86_64": "manylinux_2_28_x86_64",
