@@ -89,6 +89,12 @@ def parse_needs(
         yield Need(name, spec, marker, named[1] if named else extra, installs, hint)
 
 
+def requirement_lines(path: Path) -> list[str]:
+    """A requirements file without its comments, options and hashes."""
+    lines = (re.sub(r"(^|\s)(#|--).*|\\$", "", x).strip() for x in read_text(path).splitlines())
+    return [line for line in lines if line and not line.startswith("-")]
+
+
 def specs(needs: Iterable[Need]) -> tuple[str, tuple[tuple[str, str], ...]]:
     """torch's specifier and the companions', with all of `needs` in force."""
     merged: dict[str, str] = {}
@@ -104,9 +110,15 @@ class Project:
         self.root = root
         self.data = read_toml(root / "pyproject.toml")
         for key, shape in _SHAPES.items():
-            if not isinstance(dig(self.data, *key.split(".")), shape | None):
-                kind = _KINDS[shape]
-                raise HatchTorchError(f"{key} in {root / 'pyproject.toml'} must be {kind}. Fix it.")
+            self._require(key.split("."), shape)
+        for table in (["project", "optional-dependencies"], ["dependency-groups"]):
+            for name in dig(self.data, *table) or ():
+                self._require([*table, name], list)
+
+    def _require(self, keys: list[str], shape: type) -> None:
+        if not isinstance(dig(self.data, *keys), shape | None):
+            path = self.root / "pyproject.toml"
+            raise HatchTorchError(f"{'.'.join(keys)} in {path} must be {_KINDS[shape]}. Fix it.")
 
     @property
     def is_selector(self) -> bool:
@@ -135,14 +147,27 @@ class Project:
     def dependencies(self) -> list[str]:
         lines = list(dig(self.data, "project", "dependencies") or [])
         for name in self.requirement_files:
-            for line in read_text(self.root / name).splitlines():
-                line = re.sub(r"(^|\s)(#|--).*|\\$", "", line).strip()
-                lines += [line] if line and not line.startswith("-") else []
+            lines += requirement_lines(self.root / name)
         return lines
 
     @property
     def extras(self) -> dict[str, list[str]]:
-        return dig(self.data, "project", "optional-dependencies") or {}
+        """Each with the lines of the extras that it includes, as hatchling writes them out."""
+        table = dig(self.data, "project", "optional-dependencies") or {}
+        by_name = {normalized(extra): lines for extra, lines in table.items()}
+        own = normalized(str(dig(self.data, "project", "name")))
+
+        def expanded(extra: str, seen: set[str]) -> Iterator[str]:
+            seen.add(extra)
+            for line in by_name.get(extra, ()):
+                found = re.match(r"\s*([\w.-]+)\s*\[(.*?)\]", str(line))
+                if not found or normalized(found[1]) != own:
+                    yield line
+                    continue
+                for other in map(normalized, found[2].replace(",", " ").split()):
+                    yield from () if other in seen else expanded(other, seen)
+
+        return {extra: list(expanded(normalized(extra), set())) for extra in table}
 
     @cached_property
     def member_folders(self) -> list[Path]:

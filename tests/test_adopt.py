@@ -141,6 +141,7 @@ def test_remove_after_later_edits_keeps_them(box, layout):
         ('[project]\nname = "a"\ndependencies = ["torch >>= 2"]\n', "invalid"),
         ('[project]\nname = "a"\ndependencies = "torch"\n', "project.dependencies"),
         ('[project]\nname = "a"\noptional-dependencies = ["torch"]\n', "optional-dependencies"),
+        ('[project]\nname = "a"\noptional-dependencies.ml = 2\n', "optional-dependencies.ml"),
         ('tool = 3\n[project]\nname = "a"\n', "tool"),
         ("[project\n", "not valid TOML"),
         ("[tool.black]\n", "no [project]"),

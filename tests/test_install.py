@@ -121,6 +121,54 @@ def test_torch_in_an_extra_stays_optional(box, without, extra):
     assert box.torch == ROCM
 
 
+@pytest.mark.parametrize("editable", [[], ["-e"]], ids=str)
+@pytest.mark.parametrize("installer", ["pip", "uv_pip"])
+def test_an_extra_that_includes_another(box, installer, editable):
+    extras = 'ml = ["torch"]\nsee = ["needs-vision"]\nall = ["Demo [ml, see]", "six"]\n'
+    box.on("gtx1080").project([], f"[project.optional-dependencies]\n{extras}")
+    getattr(box, installer)("install", *editable, ".[all]")
+    assert (box.torch, box.installed["torchvision"]) == ("2.14.1+cu126", "0.29.1+cu126")
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv_pip"])
+@pytest.mark.parametrize(
+    ("base", "arguments", "torch"),
+    [
+        (["torch"], ["."], "2.14.1"),
+        (["torch"], [".[old]"], "2.9.1"),
+        (["torch"], ["-r", "asks.txt"], "2.9.1"),
+        ([], [".[any,old]"], "2.9.1"),
+        ([], [".[any]"], "2.14.1"),
+        ([], [".[old]"], "2.9.1"),
+    ],
+    ids=str,
+)
+def test_an_extra_may_hold_torch_back_but_only_when_asked(box, installer, base, arguments, torch):
+    extras = 'any = ["torch"]\nold = ["torchvision==0.24.1"]\n'
+    box.on("gtx1080").project(base, f"[project.optional-dependencies]\n{extras}")
+    box.write("asks.txt", ".[old]\n")
+    getattr(box, installer)("install", *arguments)
+    assert (box.torch, box.record["torch"]) == (f"{torch}+cu126", torch)
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv_pip"])
+@pytest.mark.parametrize("how", ["-c", "-r", "argument", "variable"])
+def test_the_users_own_limit_on_torch_is_honoured(box, installer, how):
+    box.on("gtx1080").project()
+    path = box.write("../limits.txt", "torch==2.10.0  # why\r\ntorchaudio<2.11\r\n").resolve()
+    variable = "PIP_CONSTRAINT" if installer == "pip" else "UV_CONSTRAINT"
+    arguments = {"argument": ["torch==2.10.0", "torchaudio"], "variable": []}.get(how, [how, path])
+    getattr(box, installer)("install", ".", *arguments, **{variable: None if arguments else path})
+    assert box.torch == "2.10.0+cu126"
+    assert box.installed.get("torchaudio") == (box.torch if how in ("-r", "argument") else None)
+
+
+@pytest.mark.parametrize("init", [[], ["--selector"]], ids=["hook", "selector"])
+def test_init_finds_a_pin_that_the_newest_backend_cannot_meet(box, init):
+    box.on("rtx5090").project(["torch", "pins-old-torch"], init=init).uv("sync")
+    assert box.torch.startswith("2.8.0+cu12")
+
+
 def test_add_remove_and_upgrade_keep_the_build(box):
     box.on("rtx5090").project().uv("sync")
     chosen = box.torch

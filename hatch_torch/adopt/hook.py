@@ -118,6 +118,15 @@ def remove_default_groups(document: Document, groups: list[str]) -> None:
             document.delete(("dependency-groups", "dev"))
 
 
+def _limits_on_torch(project: Project, root: Document) -> list[str]:
+    """uv finds the members by itself, but the backend must have a release that others accept."""
+    try:
+        found = transitive.packages(project, root.get("tool", "uv") or {})
+    except transitive.Unresolved:
+        return []
+    return [entry for entry in found if _bare(entry) == ("torch", "") and entry != "torch"]
+
+
 def add_selector(changes: Changes, project: Project, requirement: str, mirror: str | None) -> None:
     selector, root = changes.document(SELECTOR_FILE), changes.document()
     if not selector.data:
@@ -132,7 +141,8 @@ def add_selector(changes: Changes, project: Project, requirement: str, mirror: s
     watched = ["pyproject.toml", "uv.lock", *project.requirement_files]
     watched += [f"{member.strip('/')}/pyproject.toml" for member in members]
     _add_to_build(selector, requirement, [f"../{name}" for name in watched])
-    _add_table(selector, ("tool", "hatch", "metadata", "hooks", "torch"), {"index": mirror})
+    settings = {"index": mirror, "packages": _limits_on_torch(project, root)}
+    _add_table(selector, ("tool", "hatch", "metadata", "hooks", "torch"), settings)
     _add_table(selector, ("tool", "hatch", "build", "hooks", "torch"), {})
 
     root.extend(("dependency-groups", SELECTOR_FOLDER), [SELECTOR_NAME])

@@ -120,7 +120,7 @@ def _members(lines: Sequence[str], uv_table: Mapping[str, Any]) -> dict[str, str
 
 def packages(project: Project, uv_table: Mapping[str, Any]) -> list[str]:
     """What pip must be told, since the hook cannot see other packages' requirements."""
-    own_name = name_of(project.data["project"].get("name"))
+    own_name = name_of(project.data.get("project", {}).get("name"))
     entries: list[str] = []
     covered: set[str] = set()
     for extra, lines in [(None, project.dependencies), *project.extras.items()]:

@@ -33,16 +33,3 @@ def classify(target: str, version: str, root: Path, output: Path) -> BuildKind:
     if editable or "PIP_BUILD_TRACKER" in os.environ:
         return BuildKind.OTHER_INSTALL
     return BuildKind.RELEASE
-
-
-def installer_arguments() -> list[str]:
-    """Installers do not pass --offline or --find-links on, but Linux shows their command line."""
-    try:
-        line = Path(f"/proc/{os.getppid()}/cmdline").read_bytes()
-    except OSError:
-        return []
-    words = os.fsdecode(line).split("\0")
-    if words[1:2] == ["run"]:  # past the first plain word they may be the user's program's
-        plain = (n for n, word in enumerate(words) if n > 1 and not word.startswith("-"))
-        words = words[: next(plain, len(words))]
-    return [part for word in words for part in (word.split("=", 1) if word[:2] == "--" else [word])]

@@ -6,8 +6,8 @@ import glob
 from pathlib import Path
 
 from hatch_torch import checkout
-from hatch_torch.deliver import memo, origin, source
-from hatch_torch.deliver.build_kind import BuildKind, installer_arguments
+from hatch_torch.deliver import invocation, memo, origin, source
+from hatch_torch.deliver.build_kind import BuildKind
 from hatch_torch.deliver.memo import Delivery
 from hatch_torch.deliver.plan import Plan, Planner
 from hatch_torch.deliver.routes import segments
@@ -22,7 +22,7 @@ from hatch_torch.record import Record
 def deliver(root: Path, kind: BuildKind) -> Delivery | None:
     project = Project(root)
     settings = project.settings(
-        offline=bool({"--offline", "--no-index"} & {*installer_arguments()})
+        offline=bool({"--offline", "--no-index"} & {*invocation.arguments()})
     )
     if settings.backend == "none":
         return None

@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import os
+import contextlib
 from collections.abc import Sequence
-from itertools import pairwise
-from pathlib import Path
-from urllib.request import url2pathname
 
 from hatch_torch.confirm import Chooser
-from hatch_torch.deliver.build_kind import installer_arguments
+from hatch_torch.deliver import invocation
 from hatch_torch.deliver.routes import Line
 from hatch_torch.deliver.situation import Situation
 from hatch_torch.deliver.stack import Stack, guard
 from hatch_torch.errors import Refusal
+from hatch_torch.fit import Request
 from hatch_torch.index import folder_files
 from hatch_torch.machine import Machine
 from hatch_torch.project import Need
 from hatch_torch.results import Choice
 from hatch_torch.versions import release
-from hatch_torch.wheels import File, newest_first
+from hatch_torch.wheels import File, newest_first, normalized
 
 # Makes only the extra fail, and says why where pip shows it.
 _UNSATISFIABLE = "torch==0+no.build.runs.here.see.hatch.torch.explain"
@@ -31,15 +29,7 @@ _UNROUTED = (
 
 def wheelhouse() -> list[File]:
     """The files in the installer's local --find-links folders."""
-    words = installer_arguments()
-    places = [b for a, b in pairwise(words) if a in ("-f", "--find-links")]
-    places += os.environ.get("PIP_FIND_LINKS", "").split()
-    places += filter(None, os.environ.get("UV_FIND_LINKS", "").split(","))
-    stood_in = Path(f"/proc/{os.getppid()}/cwd")
-    files = []
-    for place in places:
-        path = url2pathname(place[7:]) if place.startswith("file://") else place
-        files += folder_files(stood_in / path if stood_in.exists() else Path(path))
+    files = [file for folder in invocation.find_links() for file in folder_files(folder)]
     return files if any(file.name == "torch" and file.local for file in files) else []
 
 
@@ -99,27 +89,44 @@ def for_choice(
 
 
 def fresh(now: Situation) -> tuple[Choice | None, list[str], list[str]]:
-    """The choice, the pins, and warnings. An extra never holds the base install back."""
+    """The choice, the pins, and warnings."""
     chooser = Chooser(now.settings, wheelhouse=wheelhouse() if now.settings.offline else ())
+    users = [need for need in invocation.needs() if need.applies(now.machine)]
+    wanted = [*_wanted(now), *(need for need in users if need.installs)]
     scopes: dict[str | None, list[Need]] = {}
-    for need in sorted(_wanted(now), key=lambda need: need.extra or ""):
+    for need in sorted(wanted, key=lambda need: need.extra or ""):
         scopes.setdefault(need.extra, []).append(need)
-    first, lines, warnings = None, [], []
+
+    def request_for(needs: list[Need]) -> Request:
+        names = {"torch", *(need.name for need in needs)}
+        return now.request(now.machine, [*needs, *(n for n in users if n.name in names)])
+
+    # An environment has one torch, so it must suit every extra that may come with this install.
+    asked = invocation.extras(now.project.root)
+    together = {e for e in scopes if e is None or asked is None or normalized(e) in asked}
+    common = None
+    if len(together) > 1:
+        with contextlib.suppress(Refusal):
+            request = request_for([need for need in wanted if need.extra in together])
+            common = chooser.choose(now.machine, request)
+    first, lines, warnings = common, [], []
     for extra, needs in scopes.items():
-        request = now.request(now.machine, needs)
+        request = request_for(needs)
+        settled = first if None in scopes or (common and extra in together) else None
         try:
-            choice = first if first and None in scopes else chooser.choose(now.machine, request)
+            choice = settled or chooser.choose(now.machine, request)
         except Refusal as refusal:
             if extra is None:
                 raise
             warnings.append(f"The extra {extra!r} cannot be installed. {refusal}")
             lines += _conditioned({"torch": _UNSATISFIABLE}, needs)
             continue
-        first = first or choice
+        if not first or (together == {extra} and None not in scopes):
+            first = choice
         lines += _conditioned(for_choice(chooser, now.machine, choice, request.companions), needs)
         if choice.index_url != "pypi" and not chooser.can_list:
             warnings.append(_UNROUTED)
-    if not now.needs:
+    if not now.needs and not wanted:
         warnings.append(
             "The project does not name torch, so nothing was pinned. If another package needs "
             "it, add it to the hook's `packages` setting."

@@ -128,6 +128,7 @@ def default_page():
         StandIn("needs-torch", "1.0", requires=("torch",)),
         StandIn("needs-vision", "1.0", requires=("torch", "torchvision")),
         StandIn("pins-torch", "1.0", requires=("torch==2.12.1",)),
+        StandIn("pins-old-torch", "1.0", requires=("torch==2.8.0",)),
     ]
     return _unique(dists)
 
