@@ -23,8 +23,8 @@ def find_project(start: str = ".") -> Project | None:
     return holding_the_hook(folder)
 
 
-def require_project(*, adopted: bool) -> Project:
-    project = find_project()
+def require_project(start: str = ".", *, adopted: bool) -> Project:
+    project = find_project(start)
     if project is None:
         raise HatchTorchError("There is no pyproject.toml here or above. Go to your project first.")
     if adopted and project.table is None and not project.has_shared_lock:

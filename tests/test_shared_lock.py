@@ -47,6 +47,17 @@ def test_bare_uv_keeps_the_build_after_env_and_never_swaps_it_without(team):
     team.assert_idle()
 
 
+@pytest.mark.parametrize(
+    "arguments",
+    ["--no-default-groups", "--no-group docs", "--all-groups", "--only-group ml", "--only-dev"],
+)
+def test_sync_keeps_the_build_whichever_groups_are_asked_for(box, arguments):
+    groups = '[dependency-groups]\ndev = ["torch"]\nml = ["torch"]\ndocs = ["six"]\n'
+    box.on("gtx1080").project(more=groups, init=["--shared-lock"])
+    box.ht("sync", "--project", box.root, *arguments.split(), cwd="..")
+    assert box.torch == "2.14.1+cu126"
+
+
 def test_env_has_the_variables_that_the_build_needs(team):
     output = after_env(team.on("rx6700"), 'echo "[$HSA_OVERRIDE_GFX_VERSION]"').stdout
     assert output == "[10.3.0]\n"

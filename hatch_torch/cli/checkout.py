@@ -43,7 +43,8 @@ def use(args: Namespace) -> int:
 
 
 def sync(args: Namespace) -> int:
-    return syncing.sync(require_project(adopted=True), args.arguments)
+    project = require_project(syncing.folder(args.arguments), adopted=True)
+    return syncing.sync(project, args.arguments)
 
 
 def env(args: Namespace) -> int:

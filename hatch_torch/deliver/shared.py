@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from hatch_torch import catalog, checkout, selection
@@ -79,10 +80,23 @@ def remember(now: Situation, choice: Choice | None) -> None:
         checkout.store_json(now.project.root, checkout.LAST, last._asdict())
 
 
-def variables(project: Project, choice: Choice | None) -> dict[str, str]:
-    """Every backend's group is a default one, so naming the others leaves this machine's."""
+def _groups(project: Project, choice: Choice | None) -> tuple[str, list[str]]:
+    """This machine's group, and those to leave out: the other backends' and the user's own."""
     groups = [group_of(backend) for backend in read_table(project).backends]
     ours = group_of(choice.backend) if choice else next(iter(groups), "")
     users = [name for name in os.environ.get("UV_NO_GROUP", "").split() if name not in groups]
-    others = [*users, *(group for group in groups if group != ours)]
+    return ours, [*users, *(group for group in groups if group != ours)]
+
+
+def variables(project: Project, choice: Choice | None) -> dict[str, str]:
+    """Every backend's group is a default one, so naming the others leaves this machine's."""
+    others = _groups(project, choice)[1]
     return {"UV_NO_GROUP": " ".join(others)} if others else {}
+
+
+def options(project: Project, choice: Choice | None, arguments: Sequence[str]) -> list[str]:
+    """The same as flags, since the user's own flags for groups would beat a variable."""
+    ours, others = _groups(project, choice)
+    flags = {argument.partition("=")[0] for argument in arguments}
+    flag = "--only-group" if flags & {"--only-group", "--only-dev"} else "--group"
+    return [*[f"{flag}={ours}"] * bool(ours), *(f"--no-group={group}" for group in others)]

@@ -25,13 +25,26 @@ def find_uv() -> str:
     return uv
 
 
+def _value(arguments: Sequence[str], flags: str) -> str:
+    found = re.search(rf"(?:^|\0)(?:{flags})[=\0]([^\0]+)", "\0".join(arguments))
+    return found[1] if found else ""
+
+
+def folder(arguments: Sequence[str]) -> str:
+    """Where uv will look for the project."""
+    directory = _value(arguments, "--directory") or os.environ.get("UV_WORKING_DIR", ".")
+    return os.path.join(
+        directory, _value(arguments, "--project") or os.environ.get("UV_PROJECT", "")
+    )
+
+
 def _project_python(project: Project, arguments: Sequence[str] = ()) -> str | None:
     """The Python that uv will use, which need not be the one that runs this command."""
     uv = shutil.which("uv")
-    asked = re.search(r"(?:^|\0)(?:-p|--python)[=\0]([^\0]+)", "\0".join(arguments))
+    asked = _value(arguments, "-p|--python")
     if not uv:
         return None
-    command = [uv, "python", "find", *([asked[1]] if asked else [])]
+    command = [uv, "python", "find", *[asked] * bool(asked)]
     found = subprocess.run(command, cwd=project.workspace.root, capture_output=True, text=True)
     if found.returncode:
         return None
@@ -64,15 +77,14 @@ def sync(project: Project, arguments: Sequence[str]) -> int:
     fixed = {"--locked", "--frozen"} & {*arguments} or is_set("UV_LOCKED") or is_set("UV_FROZEN")
     settings = project.settings(offline="--offline" in arguments)
     python = _project_python(project, arguments)
-    env: dict[str, str] = {}
     if project.has_shared_lock:
-        offline = ["--offline"] * settings.offline
-        if not fixed and (status := subprocess.call([uv, "lock", "--quiet", *offline])):
+        lock = [uv, "lock", "--quiet", f"--project={project.root}"]
+        if not fixed and (status := subprocess.call(lock + ["--offline"] * settings.offline)):
             return status
         now = Situation(project, settings, python)
         choice = shared.pick(now)
         shared.remember(now, choice)
-        env = shared.variables(project, choice)
+        arguments = [*arguments, *shared.options(project, choice, arguments)]
     elif _must_change_backend(Situation(project, settings, python)):
         checkout.ask_again(project.root)
         # uv does not carry a version from one index to another, so the hook pins it for one sync.
@@ -83,4 +95,4 @@ def sync(project: Project, arguments: Sequence[str]) -> int:
             checkout.ask_again(project.root)
             if status:
                 return status
-    return subprocess.call([uv, "sync", *arguments], env={**os.environ, **env})
+    return subprocess.call([uv, "sync", *arguments])
