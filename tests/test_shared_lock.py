@@ -7,6 +7,7 @@ import pytest
 
 from hatch_torch.files import read_toml
 from support import world
+from support.server import Index
 
 MACHINES = {"cpu": "cpu", "gtx1080": "cu126", "rtx5090": "cu13", "rx7900": "rocm", "arc": "xpu"}
 
@@ -101,6 +102,16 @@ def test_nothing_reaches_the_wheel(box):
     box.uv("build", "--wheel", "-o", "../after")
     before, after = (next(box.root.glob(f"../{name}/*.whl")) for name in ("before", "after"))
     assert before.read_bytes() == after.read_bytes()
+
+
+def test_a_default_index_with_only_this_platforms_wheels(box):
+    foreign = re.compile("macosx|win_|aarch64")
+    ours = [dist for dist in box.default.pages["simple"] if not foreign.search(dist.filename)]
+    box.default = Index({"simple": ours}, missing=404)
+    box.env["UV_DEFAULT_INDEX"] = f"{box.default.url}/simple"
+    box.on("gtx1080").project(init=["--shared-lock"]).ht("sync")
+    box.default.close()
+    assert box.torch == "2.14.1+cu126"
 
 
 def test_several_platforms(box):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable
 from typing import Any
 
@@ -75,6 +76,18 @@ def _environments(tables: Iterable[Routes], platforms: list[str], pythons: range
         for platform in platforms
         for minor in pythons
     }
+    return [marker for marker, _ in segments(combined, pythons)]
+
+
+def _elsewhere(project: Project, chooser: Chooser, platforms: list[str]) -> list[str]:
+    """A marker for all other platforms, which get the default index's torch if it has theirs."""
+    url = project.default_index
+    if url and not chooser.settings.offline:
+        with contextlib.suppress(IndexFailure):
+            files = chooser.reader.page(url, "torch").files
+            foreign = set(catalog.PLATFORMS) - set(platforms)
+            if files and all(file.floor(p) is None for file in files for p in foreign):
+                return []
     flip = {"==": "!=", "!=": "=="}
     others = [
         " or ".join(
@@ -83,8 +96,7 @@ def _environments(tables: Iterable[Routes], platforms: list[str], pythons: range
         )
         for platform in platforms
     ]
-    rest = " and ".join(f"({marker})" for marker in others) if len(others) > 1 else others[0]
-    return [*(marker for marker, _ in segments(combined, pythons)), rest]
+    return [" and ".join(f"({marker})" for marker in others)] if len(others) > 1 else others
 
 
 def add_shared_lock(
@@ -141,7 +153,8 @@ def add_shared_lock(
     if not any(map(origin.is_ours, document.get("dependency-groups", TOOL_GROUP) or [])):
         ourselves = origin.where_it_runs(requirement, project.requires_python)
         document.extend(("dependency-groups", TOOL_GROUP), [ourselves])
-    document.set(ENVIRONMENTS, _environments(tables.values(), platforms, pythons))
+    environments = _environments(tables.values(), platforms, pythons)
+    document.set(ENVIRONMENTS, environments + _elsewhere(project, Chooser(config), platforms))
     _write_groups(document, {group_of(b): segments(r, pythons) for b, r in tables.items()})
     changes.notes.append(
         "Run `uv lock` and commit it. Then use `hatch-torch sync --locked`, or bare uv after "
