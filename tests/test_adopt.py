@@ -172,6 +172,15 @@ def test_init_warns_of_a_local_source_and_steers_libraries(box):
     assert "--selector" in output
 
 
+@pytest.mark.parametrize("layout", [[], ["--selector"], ["--shared-lock"]], ids=str)
+def test_init_offline_makes_no_request(box, layout):
+    # Later ROCm builds need more SDK packages than the stand-in index has.
+    box.project(["torch<2.14", "needs-vision"], init=["--offline", *layout])
+    assert box.index.requests + box.default.requests == []
+    box.on("gtx1080").ht("sync")
+    assert box.torch == "2.13.0+cu126"
+
+
 def test_init_finds_packages_without_uv(box):
     box.project(["needs-vision", "pins-torch"], init=None)
     box.uv_pip("install", "pip", tools.product_wheel())

@@ -231,6 +231,18 @@ def test_colour_and_progress_only_on_a_terminal(plain):
     assert "\033" not in plain.run(".venv/bin/verify-torch", "--static", NO_COLOR=None).output
 
 
+def test_a_refusal_in_json_is_still_a_report(plain):
+    checks = plain.verify(status=1, HATCH_TORCH_MACHINE="absent.json")
+    assert "absent.json" in checks["setup"]["detail"]
+
+
+def test_a_folder_that_has_been_deleted(plain):
+    script = 'mkdir gone && cd gone && rmdir ../gone && "$0"'
+    result = plain.run("sh", "-c", script, plain.root / ".venv/bin/verify-torch", status=1)
+    assert "Traceback" not in result.stderr
+    assert "this folder" in result.stderr
+
+
 def test_a_console_that_is_not_utf_8(plain):
     machine = Path(machine_file("gtx1080")).read_text().replace("GeForce", "显卡")
     env = {"HATCH_TORCH_MACHINE": plain.write("m.json", machine), "PYTHONIOENCODING": "ascii"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from argparse import Namespace
 
@@ -17,6 +18,8 @@ def _show(changes: Changes, *, dry_run: bool, done: str) -> None:
 
 
 def init(args: Namespace) -> int:
+    if args.offline:
+        os.environ["UV_OFFLINE"] = "1"
     project = require_project(adopted=False).workspace
     wanted = "shared lock" if args.shared_lock else "selector" if args.selector else None
     changes, layout = commands.plan_init(project, wanted)

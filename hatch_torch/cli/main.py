@@ -24,7 +24,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 }
 # Each command's module under cli/, its help and its options.
 _COMMANDS = {
-    "init": ("adopt", "add hatch-torch to this project", "--selector --shared-lock --dry-run"),
+    "init": (
+        "adopt",
+        "add hatch-torch to this project",
+        "--selector --shared-lock --dry-run --offline",
+    ),
     "remove": ("adopt", "take hatch-torch out of this project", "--dry-run"),
     "detect": ("explain", "print this machine's hardware", "--json"),
     "explain": ("explain", "the build for this machine, and why", "--torch --offline --json"),

@@ -7,10 +7,11 @@ import os
 import sys
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from hatch_torch.cli.common import guarded, print_json
 from hatch_torch.errors import HatchTorchError
-from hatch_torch.results import Report
+from hatch_torch.results import Check, Report
 from hatch_torch.verifier import checklist
 
 _COLOURS = {"pass": 32, "warn": 33, "fail": 31, "skip": 2}
@@ -133,6 +134,12 @@ def _verify(args: argparse.Namespace) -> int:
     return status or int(not report.ok)
 
 
+def _unchecked(message: str) -> dict[str, Any]:
+    """A refusal still has a report's keys."""
+    check = Check("setup", "fail", message, "Correct that, and run verify-torch again.")
+    return Report(f"FAILED: {message.splitlines()[0]}", (check,)).to_json()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(argv)
-    return guarded("verify-torch", lambda: _verify(args), as_json=args.json)
+    return guarded("verify-torch", lambda: _verify(args), as_json=args.json, more_json=_unchecked)
