@@ -97,8 +97,8 @@ def test_uv_add_keeps_an_old_stack_together(box):
 
 
 def test_hatch_torch_sync_moves_on_when_no_backend_here_has_the_version(box):
-    box.project(["torch==2.4.1"]).uv("sync")
-    box.replace("torch==2.4.1", "torch>=2.4")
+    box.project(["torch==2.6.0"]).uv("sync")
+    box.replace("torch==2.6.0", "torch>=2.4")
     box.uv("sync")
     box.on("rtx5090").ht("sync")
     assert "+cu13" in box.torch

@@ -33,8 +33,9 @@ def requirements(metadata):
 def test_a_release_is_neutral_and_the_same_from_any_machine(box, builder):
     box.on("gtx1080").project(["torch>=2.4", "six"])
     fresh = box.commit().clone("another place")
-    del box.env["UV_PYTHON"], fresh.env["UV_PYTHON"]  # hatch's own uv would install into it
     box.uv("sync")
+    if builder == "hatch build":  # its own uv would install into that Python
+        del box.env["UV_PYTHON"], fresh.env["UV_PYTHON"]
     box.index.forget()
     box.run(*BUILDERS[builder])
     assert box.index.requests == []
