@@ -30,6 +30,11 @@ def pytest_sessionstart(session):
             tools.cuda_wheel()
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("old_torch") and sys.version_info >= (3, 14):
+        pytest.skip("needs a release of torch that has no wheel for this Python")
+
+
 @pytest.fixture(autouse=True)
 def only_loopback(monkeypatch, tmp_path):
     """Guards this process. `proxy` guards its children."""

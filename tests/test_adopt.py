@@ -10,7 +10,10 @@ from support import tools
 from support.sandbox import HATCHLING, PYTHON
 
 PROJECTS = tools.ROOT / "fixtures" / "projects"
-SHAPES = sorted(path.name for path in PROJECTS.iterdir())
+SHAPES = [
+    pytest.param(path.name, marks=[pytest.mark.old_torch] * (path.name == "local-pins"))
+    for path in sorted(PROJECTS.iterdir())
+]
 SYNC_OPTIONS = {"extras-by-hand": ["--extra", "cpu"], "workspace": ["--all-packages"]}
 BACKENDS = {
     "setuptools": ("setuptools", "setuptools.build_meta"),

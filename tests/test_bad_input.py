@@ -69,6 +69,7 @@ def test_a_named_index_that_misbehaves_never_falls_back(box, answer, words):
     assert "fell back" not in refused(box, box.index.url, *words)
 
 
+@pytest.mark.old_torch
 def test_403_on_one_page_only_means_absent(box):
     del box.index.pages["cu126"]
     box.on("gtx1080").project().uv("sync")
@@ -97,6 +98,7 @@ def upstream(box, tmp_path):
 
 
 @pytest.mark.parametrize("install", [["uv", "sync"], ["pip", "install", "."]], ids=["uv", "pip"])
+@pytest.mark.old_torch
 def test_an_unreachable_default_index_falls_back_to_pypi(box, upstream, install):
     upstream.close()
     getattr(box.on("gtx1080"), install[0])(*install[1:])
@@ -104,6 +106,7 @@ def test_an_unreachable_default_index_falls_back_to_pypi(box, upstream, install)
     assert "fell back to PyPI" in " ".join(box.record["warnings"])
 
 
+@pytest.mark.old_torch
 def test_a_silent_default_index_is_given_up_within_seconds(box, upstream):
     asked = []
     upstream.override = lambda handler: asked.append(time.monotonic()) or time.sleep(30)

@@ -96,6 +96,7 @@ def test_uv_add_keeps_an_old_stack_together(box):
     assert (box.installed["torchcodec"], box.installed["torchaudio"]) == ("1.0.0+cpu", "2.11.1+cpu")
 
 
+@pytest.mark.old_torch
 def test_hatch_torch_sync_moves_on_when_no_backend_here_has_the_version(box):
     box.project(["torch==2.6.0"]).uv("sync")
     box.replace("torch==2.6.0", "torch>=2.4")

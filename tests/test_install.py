@@ -164,6 +164,7 @@ def test_the_users_own_limit_on_torch_is_honoured(box, installer, how):
 
 
 @pytest.mark.parametrize("init", [[], ["--selector"]], ids=["hook", "selector"])
+@pytest.mark.old_torch
 def test_init_finds_a_pin_that_the_newest_backend_cannot_meet(box, init):
     box.on("rtx5090").project(["torch", "pins-old-torch"], init=init).uv("sync")
     assert box.torch.startswith("2.8.0+cu12")
@@ -210,6 +211,7 @@ def test_the_very_next_run_after_a_first_sync_is_idle(box):
     box.assert_idle()
 
 
+@pytest.mark.old_torch
 def test_each_variable_takes_effect_at_the_next_sync(box):
     box.project().uv("sync")
     box.on("gtx1080").uv("sync")
@@ -234,6 +236,7 @@ def test_editing_the_machine_file_takes_effect(box):
 
 
 @pytest.mark.parametrize("install", EACH_KIND)
+@pytest.mark.old_torch
 def test_pypi_gives_the_newest_default_build_that_runs(box, install):
     box.env["HATCH_TORCH_INDEX"] = "pypi"
     INSTALLS[install](box.on("gtx1080").project(STACK[:3]))
@@ -272,6 +275,7 @@ def test_from_a_git_url(box):
     box.assert_idle()
 
 
+@pytest.mark.old_torch
 def test_a_touch_reuses_the_last_answer_and_a_real_change_does_not(box):
     box.on("gtx1080").project().uv("sync")
     record = box.record

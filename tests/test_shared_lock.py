@@ -77,6 +77,7 @@ def test_use_picks_for_another_machine(team):
     assert "has no cu118" in team.ht("sync", "--locked", status=1).output
 
 
+@pytest.mark.old_torch
 def test_the_list_can_be_edited_and_refreshed(team):
     assert "Nothing to change" in team.ht("init", "--shared-lock").output
     text = re.sub(r"backends = \[.*\]", 'backends = ["cpu", "cu118"]', team.read())
