@@ -19,6 +19,7 @@ _MARKERS = {
     "other": "sys_platform != 'darwin' and sys_platform != 'linux' and sys_platform != 'win32'",
 }
 PLATFORMS = tuple(_MARKERS)
+NEVER = "platform_release == 'never'"
 
 
 def environment(platform: str, python: str) -> dict[str, str]:

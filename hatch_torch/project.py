@@ -17,7 +17,7 @@ from hatch_torch import catalog, settings
 from hatch_torch.errors import HatchTorchError
 from hatch_torch.files import dig, read_text, read_toml
 from hatch_torch.machine import Machine
-from hatch_torch.markers import environment
+from hatch_torch.markers import NEVER, environment
 from hatch_torch.versions import allows, both, release, without_local, witness
 from hatch_torch.wheels import normalized
 
@@ -71,6 +71,8 @@ def parse_needs(
 ) -> Iterator[Need]:
     for line in lines or ():
         if not isinstance(line, str) or not line.strip().lower().startswith("torch"):
+            continue
+        if NEVER in line:  # a shared lock's route, which is ours and not the project's
             continue
         try:
             requirement = Requirement(line)

@@ -31,7 +31,8 @@ def pytest_sessionstart(session):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("old_torch") and sys.version_info >= (3, 14):
+    missing = {"old_torch": sys.version_info >= (3, 14), "new_torch": sys.version_info < (3, 11)}
+    if any(missing.get(marker.name) for marker in item.iter_markers()):
         pytest.skip("needs a release of torch that has no wheel for this Python")
 
 

@@ -16,6 +16,7 @@ def pull(box, other):
 
 
 @both_layouts
+@pytest.mark.new_torch
 def test_a_locked_build_that_runs_here_is_kept(box, init):
     box.on("gtx1080").project(init=init).uv("sync")
     mate = box.commit().clone("mate").on("rtx3090")
@@ -32,6 +33,7 @@ def test_a_locked_build_that_runs_here_is_kept(box, init):
 
 
 @both_layouts
+@pytest.mark.new_torch
 def test_three_platforms_settle_on_one_lock(box, init):
     box.on("gtx1080").project(["torch>=2.4", "torchvision"], init=init).uv("sync")
     windows = box.commit().clone("windows").on("windows-rtx3090")

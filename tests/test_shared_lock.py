@@ -91,6 +91,17 @@ def test_the_list_can_be_edited_and_refreshed(team):
     assert "init --shared-lock" in output
 
 
+def test_deleting_the_list_brings_back_the_defaults(box):
+    table = '[tool.hatch-torch]\nbackends = ["cu132"]\n'
+    box.project(["torch<2.13"], table, init=["--shared-lock"])
+    box.replace('backends = ["cu132"]\n', "")
+    box.ht("init", "--shared-lock")
+    fresh = box.elsewhere("fresh").project(["torch<2.13"], init=["--shared-lock"])
+    ours, theirs = (read_toml(b.root / "pyproject.toml")["tool"] for b in (box, fresh))
+    assert ours["hatch-torch"] == theirs["hatch-torch"]
+
+
+@pytest.mark.new_torch
 def test_uv_add_and_upgrade_work(team):
     team.index.pages["cpu"] += world.future("2.19.0", "cpu")
     after_env(team, "uv add --no-sync six && uv sync --upgrade-package torch")
@@ -115,6 +126,7 @@ def test_a_default_index_with_only_this_platforms_wheels(box):
     assert box.torch == "2.14.1+cu126"
 
 
+@pytest.mark.new_torch
 def test_several_platforms(box):
     table = '[tool.hatch-torch]\nplatforms = ["linux-x86_64", "windows-x86_64"]\n'
     box.project(more=table, init=["--shared-lock"]).uv("lock")

@@ -100,22 +100,27 @@ class Document:
         return f"{text}\n{block}" if self._text else block
 
     def _insertions(self, keys: Keys, value: Any) -> Iterator[str]:
-        """The new key at the end of each table that could hold it, then under a new header."""
-        if value == {}:
-            yield self._appended(f"[{'.'.join(map(_key, keys))}]\n")
-        text = render(value, wrap=True)
-        yield self._appended(f"[{'.'.join(map(_key, keys[:-1]))}]\n{_key(keys[-1])} = {text}\n")
+        """The new key under a new header, if one is allowed, or else in the nearest table."""
+        table, text = list(keys[:-1]), render(value, wrap=True)
         lines = split_lines(self._text + "\n" * (not self._text.endswith("\n")))
-        header: list[str] = []
+        ends: dict[tuple[str, ...], int] = {}
+        header: tuple[str, ...] = ()
         end = 0
         for number, line in enumerate([*lines, "[end]"]):
             if found := _HEADER.fullmatch(line.rstrip("\n")):
-                if header == list(keys[: len(header)]):
-                    entry = f"{'.'.join(map(_key, keys[len(header) :]))} = {text}\n"
-                    yield "".join([*lines[:end], entry, *lines[end:]])
-                header = [part.strip(" \t\"'") for part in found[1].split(".")]
+                ends[header] = end
+                header = tuple(part.strip(" \t\"'") for part in found[1].split("."))
             if line.strip() and not line.lstrip().startswith("#"):
                 end = number + 1
+        if value == {}:
+            yield self._appended(f"[{'.'.join(map(_key, keys))}]\n")
+        # tomlkit, the only parser on Python 3.10, would let a table be declared twice.
+        below = {header[: len(table) + 1] for header in ends}
+        if tuple(table) not in ends and all((*table, k) in below for k in self.get(*table) or ()):
+            yield self._appended(f"[{'.'.join(map(_key, table))}]\n{_key(keys[-1])} = {text}\n")
+        depth = next(n for n in reversed(range(len(keys))) if tuple(keys[:n]) in ends)
+        end, entry = ends[tuple(keys[:depth])], f"{'.'.join(map(_key, keys[depth:]))} = {text}\n"
+        yield "".join([*lines[:end], entry, *lines[end:]])
 
     def set(self, keys: Keys, value: Any) -> None:
         if self.get(*keys) == value:

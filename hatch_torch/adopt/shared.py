@@ -167,7 +167,7 @@ def _write_groups(document: Document, groups: dict[str, Iterable[tuple[str, Any]
     names = source.index_names(line.source for lines in placed.values() for _, line in lines)
     sources: dict[str, list[dict[str, str]]] = {}
     for group, lines in placed.items():
-        wanted = [f"{line.requirement}; {marker} and {source.NEVER}" for marker, line in lines]
+        wanted = [f"{line.requirement}; {marker} and {markers.NEVER}" for marker, line in lines]
         document.set(("dependency-groups", group), wanted)
         for marker, line in lines:
             if line.source:
@@ -201,7 +201,7 @@ def _prune(
     ours = [
         name
         for name, lines in (document.get("dependency-groups") or {}).items()
-        if name.startswith("torch-") and any(source.NEVER in str(line) for line in lines)
+        if name.startswith("torch-") and any(markers.NEVER in str(line) for line in lines)
     ]
     old_indexes: set[str] = set()
     for name, entries in dict(document.get(*SOURCES) or {}).items():

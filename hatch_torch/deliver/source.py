@@ -11,12 +11,12 @@ from pathlib import Path
 from hatch_torch import catalog, checkout
 from hatch_torch.backends import in_url
 from hatch_torch.deliver.routes import Line, Route
+from hatch_torch.markers import NEVER
 from hatch_torch.project import Need
 
 # uv checks a lock in name order, and must meet this before torch.
 NAME = "hatch-torch-backend"
 FORMAT = 1
-NEVER = "platform_release == 'never'"
 
 Segments = Sequence[tuple[str, Route]]
 
