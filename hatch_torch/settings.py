@@ -145,6 +145,10 @@ def is_set(variable: str) -> bool:
     return os.environ.get(variable, "").strip().lower() in ("1", "true", "yes", "on", "y", "t")
 
 
+def offline_by_variable() -> bool:
+    return is_set("UV_OFFLINE") or is_set("PIP_NO_INDEX")
+
+
 def load(root: str | None, table: Any = None, *, offline: bool = False) -> Settings:
     """A variable beats `use`, which beats the table. `root` is the folder with the hook."""
     settings = from_table({} if table is None else table)
@@ -157,7 +161,7 @@ def load(root: str | None, table: Any = None, *, offline: bool = False) -> Setti
     settings = settings._replace(
         **_parse(given),
         machine_file=_locate(machine_file) if machine_file else None,
-        offline=offline or is_set("UV_OFFLINE") or is_set("PIP_NO_INDEX"),
+        offline=offline or offline_by_variable(),
     )
     settings.check_supported()
     return settings

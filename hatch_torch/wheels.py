@@ -70,6 +70,11 @@ def normalized(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
+def name_of(requirement: object) -> str:
+    found = re.match(r"\s*([\w.-]+)", requirement) if isinstance(requirement, str) else None
+    return normalized(found[1]) if found else ""
+
+
 def parse_file(url: str, sha256: str = "", sidecar: str | None = None) -> File | None:
     filename = unquote(url.rpartition("/")[2])
     found = _FILENAME.fullmatch(filename) if len(filename) < 256 else None

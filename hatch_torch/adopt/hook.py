@@ -8,10 +8,11 @@ from hatch_torch import checkout
 from hatch_torch.adopt import transitive
 from hatch_torch.adopt.changes import Changes
 from hatch_torch.adopt.editor import Document, Keys
-from hatch_torch.adopt.migrate import SOURCES, name_of
+from hatch_torch.adopt.migrate import SOURCES
 from hatch_torch.deliver import origin, source
 from hatch_torch.project import SELECTOR_FOLDER, SELECTOR_NAME, Project
 from hatch_torch.settings import VARIABLES
+from hatch_torch.wheels import name_of
 
 CACHE_KEYS = ("tool", "uv", "cache-keys")
 DEFAULT_GROUPS = ("tool", "uv", "default-groups")

@@ -15,15 +15,10 @@ from hatch_torch.deliver.stack import INDEX_ONLY
 from hatch_torch.errors import HatchTorchError
 from hatch_torch.project import Project
 from hatch_torch.versions import both, without_local, witness
-from hatch_torch.wheels import normalized
+from hatch_torch.wheels import name_of, normalized
 
 SOURCES = ("tool", "uv", "sources")
 INDEXES = ("tool", "uv", "index")
-
-
-def name_of(requirement: Any) -> str:
-    found = re.match(r"\s*([\w.-]+)", requirement) if isinstance(requirement, str) else None
-    return normalized(found[1]) if found else ""
 
 
 def is_routed(name: str) -> bool:

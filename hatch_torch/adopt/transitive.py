@@ -16,10 +16,10 @@ from typing import Any
 from packaging.requirements import Requirement
 
 from hatch_torch import catalog
-from hatch_torch.adopt.migrate import name_of
 from hatch_torch.project import Project
-from hatch_torch.settings import is_set
+from hatch_torch.settings import offline_by_variable
 from hatch_torch.versions import both, release, without_local
+from hatch_torch.wheels import name_of
 
 SECONDS = 120
 
@@ -101,7 +101,7 @@ def _members(lines: Sequence[str], uv_table: Mapping[str, Any]) -> dict[str, str
     lines = [without_local(x) for x in lines if name_of(x) not in local and "@" not in x]
     if all(name_of(line) in catalog.STACK for line in lines):
         return {}
-    if is_set("UV_OFFLINE") or is_set("PIP_NO_INDEX"):
+    if offline_by_variable():
         raise Unresolved
     if uv := shutil.which("uv"):
         indexes = [index for index in uv_table.get("index", []) if not index.get("explicit")]

@@ -28,11 +28,11 @@ def arguments() -> list[str]:
 
 def _path(place: str) -> Path:
     """A path or a file URL, from where the user stood."""
-    from urllib.request import url2pathname
+    from hatch_torch.index import local_path
 
     stood_in = Path(f"/proc/{os.getppid()}/cwd")
-    path = url2pathname(place[7:]) if place.startswith("file://") else place
-    return stood_in / path if stood_in.exists() else Path(path)
+    path = local_path(place) or Path(place)
+    return stood_in / path if stood_in.exists() else path
 
 
 def _paths(flags: Iterable[str], more: Iterable[str] = ()) -> list[Path]:

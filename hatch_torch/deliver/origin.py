@@ -9,14 +9,13 @@ from urllib.parse import urlsplit
 
 from hatch_torch.errors import HatchTorchError
 from hatch_torch.versions import allows
-from hatch_torch.wheels import normalized
+from hatch_torch.wheels import name_of
 
 OLDEST_PYTHON = "3.10"
 
 
 def is_ours(requirement: str) -> bool:
-    name = re.match(r"\s*([\w.-]*)", requirement)
-    return bool(name and normalized(name[1]) == "hatch-torch")
+    return name_of(requirement) == "hatch-torch"
 
 
 def allows_older_python(requires_python: str) -> bool:

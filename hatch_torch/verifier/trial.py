@@ -55,11 +55,7 @@ def _ending(code: int | None) -> str:
     if code < 0:
         names = {int(number): number.name for number in signal.Signals}
         return f"The process was killed by {names.get(-code, f'signal {-code}')}."
-    return (
-        f"The process ended abruptly, with status {code:#x}."
-        if code > 255
-        else (f"The process ended abruptly, with status {code}.")
-    )
+    return f"The process ended abruptly, with status {hex(code) if code > 255 else code}."
 
 
 class Trial:
