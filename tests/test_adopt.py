@@ -184,6 +184,14 @@ def test_init_offline_makes_no_request(box, layout):
     assert box.torch == "2.13.0+cu126"
 
 
+@pytest.mark.parametrize("variable", ["UV_OFFLINE", "PIP_NO_INDEX"])
+def test_the_installers_offline_variables_stop_every_request(box, variable):
+    box.on("gtx1080").project(["torch", "needs-vision"], init=None)
+    box.ht("init", **{variable: "1"})
+    assert "2.14.1+cu126" in box.ht("explain", **{variable: "1"}).stdout
+    assert box.index.requests + box.default.requests == []
+
+
 def test_init_finds_packages_without_uv(box):
     box.project(["needs-vision", "pins-torch"], init=None)
     box.uv_pip("install", "pip", tools.product_wheel())

@@ -275,6 +275,14 @@ def test_from_a_git_url(box):
     box.assert_idle()
 
 
+def test_the_readmes_steps_for_your_own_project(box):
+    box.uv("tool", "install", tools.ROOT, UV_TOOL_DIR=box.root.parent)
+    box.tool = box.root.parent / "hatch-torch"
+    box.on("gtx1080").project().uv("sync")
+    assert f'"hatch-torch @ {tools.ROOT.as_uri()}"' in box.read()
+    assert "OK: torch 2.14.1+cu126" in box.uv("run", "verify-torch", "--static").stdout
+
+
 @pytest.mark.old_torch
 def test_a_touch_reuses_the_last_answer_and_a_real_change_does_not(box):
     box.on("gtx1080").project().uv("sync")

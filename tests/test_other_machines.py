@@ -81,6 +81,18 @@ def test_a_new_driver_library_makes_uv_ask_the_hook(box, tmp_path):
     assert "Calling `hatchling" in box.uv("sync", "-v").stderr
 
 
+def test_hatch_torch_sync_notices_a_swap_that_no_cache_key_sees(box):
+    link = box.env["HATCH_TORCH_MACHINE"] = box.root.parent / "card.json"
+    link.symlink_to(machine_file("gtx1080"))
+    box.project().uv("sync")
+    link.unlink()
+    link.symlink_to(machine_file("rx7900"))  # an old file, so no timestamp moves
+    box.uv("sync")
+    assert box.torch == "2.14.1+cu126"
+    box.ht("sync")
+    assert "+rocm" in box.torch
+
+
 def test_verify_torch_notices_a_swap(box):
     box.on("gtx1080").project().uv("sync")
     checks = box.on("rtx5090").verify("--static", status=1)
