@@ -1,13 +1,28 @@
 """Install the PyTorch build that really runs on this machine, and prove it.
 
-The names in `__all__` are the public API. Every submodule is private.
+The names in `__all__` are the public API. Every submodule is private, but for the name of
+the build backend `hatch_torch.selector`.
 """
 
-from __future__ import annotations
+# Nothing loads before it is asked for, not even `typing`: a build compiles every module anew.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from hatch_torch.api import choose, detect, verify
+    from hatch_torch.errors import HatchTorchError
+    from hatch_torch.machine import Gpu, Machine
+    from hatch_torch.results import Check, Choice, Report
+else:
 
-from hatch_torch.errors import HatchTorchError
-from hatch_torch.machine import Gpu, Machine
-from hatch_torch.results import Check, Choice, Report
+    def __getattr__(name: str) -> object:
+        if name in __all__:
+            from hatch_torch import api, errors, machine, results
+
+            return next(vars(m)[name] for m in (api, errors, machine, results) if name in vars(m))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "Check",
@@ -20,29 +35,3 @@ __all__ = [
     "detect",
     "verify",
 ]
-
-
-def detect() -> Machine:
-    """This machine, or the one in the file that HATCH_TORCH_MACHINE names."""
-    from hatch_torch.settings import load
-
-    return load(None).find_machine()
-
-
-def choose(machine: Machine | None = None, torch: str = "", *, offline: bool = False) -> Choice:
-    """The newest build within the specifier `torch` that runs on `machine`.
-
-    Honours the HATCH_TORCH_ variables. Raises HatchTorchError when nothing fits.
-    """
-    from hatch_torch.confirm import Chooser
-    from hatch_torch.settings import load
-
-    settings = load(None, offline=offline)
-    return Chooser(settings).choose(machine or settings.find_machine(), settings.request(torch))
-
-
-def verify(*, require: str | None = None, static: bool = False) -> Report:
-    """Run the `verify-torch` checklist on this environment."""
-    from hatch_torch.verifier.checklist import run
-
-    return run(require=require, static=static)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class HatchTorchError(Exception):
@@ -19,6 +20,15 @@ class IndexFailure(HatchTorchError):
     @property
     def cause(self) -> str:
         return str(self).partition(". ")[0]
+
+
+@contextmanager
+def one_message() -> Iterator[None]:
+    """Ends a build on an error, which the installer would otherwise show as a traceback."""
+    try:
+        yield
+    except HatchTorchError as error:
+        raise SystemExit(f"hatch-torch: {error}") from None
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:

@@ -73,6 +73,17 @@ def write(path: PathLike, content: str | bytes) -> None:
     except OSError as error:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
-        raise HatchTorchError(
-            f"Cannot write {path}: {error.strerror}. Make sure that the folder is writable."
-        ) from None
+        raise _unwritable(path, error) from None
+
+
+def touch(path: PathLike) -> None:
+    try:
+        os.utime(path)
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def _unwritable(path: PathLike, error: OSError) -> HatchTorchError:
+    return HatchTorchError(
+        f"Cannot write {path}: {error.strerror}. Make sure that it and its folder are writable."
+    )

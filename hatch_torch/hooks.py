@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +11,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 from hatchling.plugin import hookimpl
 
-from hatch_torch import checkout, shim
-from hatch_torch.deliver import memo
-from hatch_torch.deliver.build_kind import BuildKind, classify
-from hatch_torch.errors import HatchTorchError
-
-
-@contextmanager
-def _one_message() -> Iterator[None]:
-    try:
-        yield
-    except HatchTorchError as error:
-        raise SystemExit(f"hatch-torch: {error}") from None
+from hatch_torch import shim
+from hatch_torch.errors import one_message
 
 
 class TorchMetadataHook(MetadataHookInterface):
@@ -33,7 +21,7 @@ class TorchMetadataHook(MetadataHookInterface):
     PLUGIN_NAME = "torch"
 
     def update(self, metadata: dict[str, Any]) -> None:
-        with _one_message():
+        with one_message():
             if self.config:
                 from hatch_torch.settings import from_table
 
@@ -48,17 +36,18 @@ class TorchBuildHook(BuildHookInterface):  # type: ignore[type-arg]
     _scratch: tempfile.TemporaryDirectory[str] | None = None
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        with _one_message():
+        # Not at the top, since the process that only asks for build requirements loads this too.
+        from hatch_torch import checkout
+        from hatch_torch.deliver import memo
+        from hatch_torch.deliver.build_kind import BuildKind, classify
+
+        with one_message():
             # Both describe the builder's hardware.
             shim.leave_out(self.build_config, checkout.FOLDER, "uv.lock")
-            kind = classify(self.target_name, version, Path(self.root), Path(self.directory))
+            kind = classify(self.target_name, version, self.root, self.directory)
             if kind is BuildKind.RELEASE:
                 return
-            delivery = memo.recall(self.root) if kind is BuildKind.UV_EDITABLE else None
-            if delivery is None:
-                from hatch_torch.deliver.dispatch import deliver
-
-                delivery = deliver(Path(self.root), kind)
+            delivery = memo.delivery_for(self.root, kind)
         if delivery is None:
             return
         requirements = delivery.requirements

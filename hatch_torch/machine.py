@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from hatch_torch.errors import HatchTorchError, suggest
 from hatch_torch.files import PathLike, read_text
+from hatch_torch.markers import ARCH_ALIASES
 
 FORMAT = 1
-ARCH_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
 
 
 class Gpu(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+ARCH_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
 _SYSTEMS = {
     "linux": ("linux", "Linux", "posix"),
     "windows": ("win32", "Windows", "nt"),

@@ -7,11 +7,12 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from hatch_torch import catalog, checkout
+from hatch_torch import catalog
 from hatch_torch.backends import DEVICES, device_of, is_backend, toolkit
 from hatch_torch.errors import HatchTorchError, suggest
 from hatch_torch.fit import Request
 from hatch_torch.machine import Machine, read_machine
+from hatch_torch.remembered import Use, read_use
 from hatch_torch.versions import typed_specifier, without_local
 
 TABLE = "tool.hatch.metadata.hooks.torch"
@@ -152,7 +153,7 @@ def offline_by_variable() -> bool:
 def load(root: str | None, table: Any = None, *, offline: bool = False) -> Settings:
     """A variable beats `use`, which beats the table. `root` is the folder with the hook."""
     settings = from_table({} if table is None else table)
-    used = checkout.read_use(root) if root else checkout.Use()
+    used = read_use(root) if root else Use()
     if used.backend or used.machine:
         settings = settings._replace(backend=used.backend or "auto", machine=used.machine)
     values = {name: os.environ.get(name, "").strip() for name in VARIABLES}

@@ -10,7 +10,8 @@ from urllib.parse import unquote
 
 from hatch_torch.backends import from_local
 from hatch_torch.catalog.rules import system_version
-from hatch_torch.machine import ARCH_ALIASES, Machine
+from hatch_torch.machine import Machine
+from hatch_torch.markers import ARCH_ALIASES
 from hatch_torch.versions import Release, allows, dotted, release
 
 # Final releases only. A wheel variant has one more field at the end, and so does not match.

@@ -209,3 +209,20 @@ def test_the_lines_in_the_docs_work_by_hand(box):
     assert "Nothing to change" in box.ht("init").stdout
     box.on("gtx1080").uv("sync")
     assert box.torch == "2.14.1+cu126"
+
+
+def test_a_glob_among_the_cache_keys_works_until_init_or_remove_takes_it_out(box):
+    box.on("gtx1080").project()
+    named = box.read()
+    lines = [line for line in named.splitlines(keepends=True) if ".torch/watch/" in line]
+    globbed = named.replace("".join(lines), '    { file = ".torch/watch/*" },\n')
+    box.write("pyproject.toml", globbed)
+    box.uv("sync")
+    box.ht("use", "xpu")
+    box.uv("sync")
+    assert box.torch.endswith("+xpu")
+    box.ht("init")
+    assert sorted(box.read().splitlines()) == sorted(named.splitlines())
+    box.write("pyproject.toml", globbed)
+    box.ht("remove")
+    assert "cache-keys" not in box.read()

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from hatch_torch.probe import probe, readings
+from hatch_torch.probe.system import System
 from support import tools, world
 from support.sandbox import machine_file
 
@@ -260,11 +262,7 @@ def test_warnings_reach_the_record(box):
 
 def test_from_a_git_url(box):
     source = box.elsewhere("source")
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(tools.ROOT / name, source.root)
-    ignore = shutil.ignore_patterns("__pycache__")
-    shutil.copytree(tools.ROOT / "hatch_torch", source.root / "hatch_torch", ignore=ignore)
-    url = f"git+{source.commit().root.as_uri()}"
+    url = source.product_repository()
     source.uv_pip("install", f"hatch-torch @ {url}")
     box.tool = source.root / ".venv"
     box.on("gtx1080").project()
@@ -284,8 +282,9 @@ def test_the_readmes_steps_for_your_own_project(box):
 
 
 @pytest.mark.old_torch
-def test_a_touch_reuses_the_last_answer_and_a_real_change_does_not(box):
-    box.on("gtx1080").project().uv("sync")
+@pytest.mark.parametrize("init", [[], ["--selector"]], ids=["hook", "selector"])
+def test_a_touch_reuses_the_last_answer_and_a_real_change_does_not(box, init):
+    box.on("gtx1080").project(init=init).uv("sync")
     record = box.record
 
     def planned():
@@ -296,3 +295,19 @@ def test_a_touch_reuses_the_last_answer_and_a_real_change_does_not(box):
     box.replace("torch>=2.4", "torch<2.7")
     assert planned()
     assert box.torch.startswith("2.6.0+cu")
+
+
+def test_a_touch_loads_no_probe_until_a_reading_changes(box):
+    if readings.take(System(), repr(probe())) is None or probe().gpus or probe().gpus_hidden:
+        pytest.skip("needs a machine that plainly has no GPU")
+    del box.env["HATCH_TORCH_MACHINE"]
+    box.project().uv("sync")
+
+    def loaded(**env):
+        (box.root / "pyproject.toml").touch()
+        log = box.uv("sync", "-v", PYTHONPROFILEIMPORTTIME="1", **env).stderr
+        return "probe.linux" in log, "deliver.plan" in log
+
+    assert loaded() == (False, False)
+    assert loaded(NVIDIA_VISIBLE_DEVICES="void") == (True, False)
+    assert loaded(NVIDIA_VISIBLE_DEVICES="all") == (True, True)

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import hatch_torch
+from hatch_torch import checkout
 from support import tools
 from support.sandbox import machine_file
 from support.wheels import StandIn
@@ -70,15 +71,31 @@ def test_32_runs_at_once_change_nothing(box):
     assert not list(box.root.glob(".torch/**/*.tmp"))
 
 
-def test_a_new_driver_library_makes_uv_ask_the_hook(box, tmp_path):
+@both_layouts
+def test_a_new_driver_library_makes_uv_ask_the_hook(box, tmp_path, init):
     library = tmp_path / "libcuda.so.1"
-    usual = "/usr/lib64/libcuda.so.1"
-    wheel = tools.patched_product(tmp_path / "ours", "hatch_torch/checkout.py", usual, str(library))
-    box.project().replace(tools.product_wheel().as_uri(), wheel.as_uri())
+    patch = ("for file in _DRIVER_FILES", f"for file in [{str(library)!r}]")
+    wheel = tools.patched_product(tmp_path / "ours", "hatch_torch/checkout.py", *patch)
+    hooked = "torch-selector/" * bool(init) + "pyproject.toml"
+    box.project(init=init).replace(tools.product_wheel().as_uri(), wheel.as_uri(), hooked)
     box.uv("sync")
-    box.assert_idle()
-    library.write_text("a driver was installed")
-    assert "Calling `hatchling" in box.uv("sync", "-v").stderr
+    for event in ("a driver was installed", "and upgraded"):
+        box.assert_idle()
+        library.write_text(event)
+        assert "Calling `hatch" in box.uv("sync", "-v").stderr
+
+
+def test_the_watched_driver_is_the_installed_one_or_else_where_one_would_go(tmp_path, monkeypatch):
+    absent, first, second = (tmp_path / name / "libcuda.so.1" for name in "abc")
+    monkeypatch.setattr(checkout, "_DRIVER_FILES", (str(absent), str(first), str(second)))
+    first.parent.mkdir()
+    second.parent.mkdir()
+    link = tmp_path / ".torch" / "watch" / "driver"
+    checkout.watch(tmp_path, None)
+    assert link.readlink() == first
+    second.touch()
+    checkout.watch(tmp_path, None)
+    assert link.readlink() == second
 
 
 def test_hatch_torch_sync_notices_a_swap_that_no_cache_key_sees(box):

@@ -9,10 +9,11 @@ from pathlib import Path
 
 import pytest
 
-from hatch_torch import HatchTorchError, checkout, files, net, record, settings
+from hatch_torch import HatchTorchError, files, net, record, settings
 from hatch_torch.errors import IndexFailure
 from hatch_torch.index import Reader, parse_listing
 from hatch_torch.machine import read_machine
+from hatch_torch.remembered import read_use
 from hatch_torch.wheels import parse_file
 from support.fuzz import mutations
 from support.sandbox import machine_file
@@ -210,10 +211,10 @@ def test_format_1_of_the_record_and_the_remembered_choice_opens():
     made = record.loads(json.dumps({**stored, "a later key": 1}))
     assert (made.backend, made.index_url, made.machine) == ("cu126", "pypi", read_machine(GTX))
     files.write(".torch/watch/use.json", json.dumps({"format": 1, "machine": machine}))
-    assert checkout.read_use(".").machine == read_machine(GTX)
+    assert read_use(".").machine == read_machine(GTX)
     files.write(".torch/watch/use.json", '{"format": 2}')
     with pytest.raises(HatchTorchError, match="hatch-torch use"):
-        checkout.read_use(".")
+        read_use(".")
 
 
 def test_the_shim_stands_down_or_says_that_hatchling_moved(monkeypatch):

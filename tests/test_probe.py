@@ -4,6 +4,7 @@ import json
 import os
 import random
 import subprocess
+import sys
 import time
 
 import pytest
@@ -11,7 +12,7 @@ import pytest
 import hatch_torch
 from hatch_torch import machine as machines
 from hatch_torch.maintain import pci_table
-from hatch_torch.probe import kfd, nvidia, probe, system, windows
+from hatch_torch.probe import kfd, nvidia, probe, readings, system, windows
 from support.fuzz import mutations
 from support.systems import FOLDER, RecordedSystem
 
@@ -154,3 +155,35 @@ def test_detect_prints_a_machine_file(cli, tmp_path):
     status, printed = cli("detect", "--json")
     (tmp_path / "here.json").write_text(printed.out)
     assert (status, machines.read_machine(tmp_path / "here.json")) == (0, hatch_torch.detect())
+
+
+def test_every_public_name_is_there_though_none_loads_at_import():
+    for name in hatch_torch.__all__:
+        assert getattr(hatch_torch, name).__name__ == name
+        assert name in dir(hatch_torch)
+    assert not hasattr(hatch_torch, "dteect")
+    code = "import sys, hatch_torch; print([m for m in sys.modules if 'hatch_torch.' in m])"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.toml")))
+def test_readings_never_vouch_for_a_machine_that_has_changed(name):
+    here = RecordedSystem.named(name)
+    machine, ran_a_tool = probe(here), bool(here.called)
+    here.called.clear()
+    taken = json.loads(json.dumps(readings.take(here, repr(machine))))
+    assert (readings.unchanged(here, taken), here.called) == (not ran_a_tool, [])
+    assert readings.take(here, "another machine") is None
+    others = [RecordedSystem.named(path.stem) for path in FOLDER.glob("*.toml")]
+    others += [RecordedSystem.named(name, env={key: "1"}) for key in ("SLURM_JOB_ID", "container")]
+    for path in here.files:
+        others.append(RecordedSystem.named(name))
+        del others[-1].files[path]
+    for other in others:
+        assert not readings.unchanged(other, taken) or probe(other) == machine
+
+
+def test_stored_readings_cannot_run_a_tool():
+    here = RecordedSystem({})
+    assert not readings.unchanged(here, {"questions": [["nvml"]], "digest": ""})
+    assert here.called == []

@@ -134,7 +134,7 @@ def clean_up(root: Path) -> None:
     """Delete what hatch-torch generated. A `.torch` can also be torch's own cache."""
     for folder in (root, root / SELECTOR_FOLDER):
         shutil.rmtree(checkout.path(folder, "watch"), ignore_errors=True)
-        for name in ("pyproject.toml", UNDO, memo.NAME, checkout.LAST, ".gitignore"):
+        for name in (checkout.SOURCE, UNDO, memo.NAME, checkout.LAST, ".gitignore"):
             Path(checkout.path(folder, name)).unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             os.rmdir(checkout.path(folder))

@@ -23,11 +23,11 @@ SELECTOR_FILE = f"{SELECTOR_FOLDER}/pyproject.toml"
 _USUAL_KEYS = [{"file": "pyproject.toml"}, {"dir": "src"}]
 _OUR_KEYS: list[dict[str, str]] = [
     {"dir": checkout.FOLDER},
-    {"file": f"{checkout.FOLDER}/pyproject.toml"},
-    {"file": f"{checkout.FOLDER}/watch/*"},
+    *({"file": f"{checkout.FOLDER}/{name}"} for name in checkout.WATCHED),
     {"file": "C:/Windows/System32/nvcuda.dll"},
     *({"env": name} for name in VARIABLES),
 ]
+_SLOW_KEY = {"file": f"{checkout.FOLDER}/watch/*"}  # some projects have it, and it still works
 _NOT_IN_SDIST = [f"/{SELECTOR_FOLDER}/{checkout.FOLDER}", "/uv.lock"]
 
 
@@ -49,6 +49,7 @@ def _add_to_build(document: Document, requirement: str, watched: list[str]) -> N
     document.extend(("project", "dynamic"), ["dependencies"])
     usual = _USUAL_KEYS if document.get(*CACHE_KEYS) is None else _USUAL_KEYS[:1]
     document.extend(CACHE_KEYS, [*usual, *({"file": name} for name in watched), *_OUR_KEYS])
+    document.revise(CACHE_KEYS, lambda x: None if x == _SLOW_KEY else x)
     document.set((*SOURCES, source.NAME), {"path": checkout.FOLDER, "package": False})
 
 
@@ -93,7 +94,8 @@ def remove_hook(changes: Changes) -> None:
     if document.get("project", "dependencies") is not None:
         document.revise(("project", "dynamic"), lambda x: None if x == "dependencies" else x)
     document.delete((*SOURCES, source.NAME))
-    document.revise(CACHE_KEYS, lambda x: None if x in (*_OUR_KEYS, {"file": "uv.lock"}) else x)
+    ours = (*_OUR_KEYS, _SLOW_KEY, {"file": "uv.lock"})
+    document.revise(CACHE_KEYS, lambda x: None if x in ours else x)
     if document.get(*CACHE_KEYS) == _USUAL_KEYS:
         document.delete(CACHE_KEYS)
 
@@ -135,8 +137,8 @@ def add_selector(changes: Changes, project: Project, requirement: str, mirror: s
         selector.set(("project", "version"), "1")
         selector.set(("project", "description"), "Routes torch for this machine. Never published.")
         selector.set(("project", "classifiers"), ["Private :: Do Not Upload"])
-        selector.set(("build-system", "requires"), ["hatchling"])
-        selector.set(("build-system", "build-backend"), "hatchling.build")
+        selector.set(("build-system", "requires"), [requirement])
+        selector.set(("build-system", "build-backend"), "hatch_torch.selector")
         selector.set(("tool", "hatch", "build", "targets", "wheel", "bypass-selection"), True)
     members = [m for m in root.get(*MEMBERS) or [] if m != SELECTOR_FOLDER and m.strip("./")]
     watched = ["pyproject.toml", "uv.lock", *project.requirement_files]

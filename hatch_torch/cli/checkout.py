@@ -8,12 +8,12 @@ from argparse import Namespace
 from pathlib import Path
 
 import hatch_torch
-from hatch_torch import checkout
 from hatch_torch.cli.common import print_json
 from hatch_torch.deliver import sync as syncing
 from hatch_torch.errors import HatchTorchError
 from hatch_torch.locate import find_project, require_project
 from hatch_torch.machine import read_machine
+from hatch_torch.remembered import Use, read_last, write_choice
 from hatch_torch.settings import from_table, parse_backend
 
 
@@ -25,16 +25,16 @@ def use(args: Namespace) -> int:
         if not os.path.isfile(args.target) and not Path(args.target).suffix[1:].isalpha():
             raise HatchTorchError(str(error)) from None
         machine = read_machine(args.target)
-        used, what = checkout.Use(machine=machine), f"installs for {machine}"
+        used, what = Use(machine=machine), f"installs for {machine}"
     else:
         settings = from_table(project.table or {})._replace(backend=backend)
         settings.check_supported()
-        used, what = checkout.Use(backend), f"uses {backend}"
+        used, what = Use(backend), f"uses {backend}"
         if backend == "auto":
-            used, what = checkout.Use(token=os.urandom(8).hex()), "chooses afresh"
-            last = checkout.read_last(project.root)._replace(gpu_machine=None)
-            checkout.store_json(project.root, checkout.LAST, last._asdict())
-    checkout.store_json(project.root, checkout.USE, used._asdict())
+            used, what = Use(token=os.urandom(8).hex()), "chooses afresh"
+            last = read_last(project.root)._replace(gpu_machine=None)
+            write_choice(project.root, last)
+    write_choice(project.root, used)
     print(f"From the next sync, this checkout {what}.")
     variable = "HATCH_TORCH_MACHINE" if used.machine else "HATCH_TORCH_BACKEND"
     if os.environ.get(variable):

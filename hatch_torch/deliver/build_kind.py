@@ -5,7 +5,8 @@ from __future__ import annotations
 import enum
 import os
 import re
-from pathlib import Path
+
+from hatch_torch.files import PathLike
 
 
 class BuildKind(enum.Enum):
@@ -15,18 +16,19 @@ class BuildKind(enum.Enum):
     OTHER_INSTALL = enum.auto()
 
 
-def _in_uv_cache(folder: Path) -> bool:
+def _in_uv_cache(folder: PathLike) -> bool:
     """`UV` is no proof: `uv build` and `uv run pip` set it too. Where the wheel goes is."""
+    parts = os.path.realpath(folder).split(os.sep)
     return any(
-        re.fullmatch(r"(builds|sdists)-v\d+", parent.name)
-        and (parent.parent / "CACHEDIR.TAG").exists()
-        for parent in folder.resolve().parents
+        re.fullmatch(r"(builds|sdists)-v\d+", part)
+        and os.path.exists(os.sep.join([*parts[:number], "CACHEDIR.TAG"]))
+        for number, part in enumerate(parts[:-1])
     )
 
 
-def classify(target: str, version: str, root: Path, output: Path) -> BuildKind:
+def classify(target: str, version: str, root: PathLike, output: PathLike) -> BuildKind:
     editable = version == "editable"
-    if target != "wheel" or (not editable and (root / "PKG-INFO").is_file()):
+    if target != "wheel" or (not editable and os.path.isfile(os.path.join(root, "PKG-INFO"))):
         return BuildKind.RELEASE
     if _in_uv_cache(output):
         return BuildKind.UV_EDITABLE if editable else BuildKind.UV_WHEEL

@@ -13,14 +13,15 @@ from hatch_torch.deliver.plan import Plan, Planner
 from hatch_torch.deliver.routes import segments
 from hatch_torch.deliver.situation import Situation
 from hatch_torch.errors import HatchTorchError, Refusal
-from hatch_torch.files import dig
+from hatch_torch.files import PathLike, dig
 from hatch_torch.probe.system import running_python
 from hatch_torch.project import Project
 from hatch_torch.record import Record
+from hatch_torch.remembered import read_use, write_choice
 
 
-def deliver(root: Path, kind: BuildKind) -> Delivery | None:
-    project = Project(root)
+def deliver(root: PathLike, kind: BuildKind) -> Delivery | None:
+    project = Project(Path(root))
     settings = project.settings(
         offline=bool({"--offline", "--no-index"} & {*invocation.arguments()})
     )
@@ -68,6 +69,8 @@ def _by_source(now: Situation, record: Record, ourselves: str) -> Delivery:
     lines = source.write(project.root, version, list(segments(routes, now.pythons)), now.needs)
     checkout.watch(project.root, now.settings.machine_file)
     delivery = _delivery([*lines, ourselves], record)
+    if project.is_selector and not project.dependencies:  # their URLs could hold credentials
+        delivery = delivery._replace(selector=project.data["project"])
     if planner.as_locked and not now.machine.problems:
         stated = now.settings.machine_file
         patterns = [*project.inputs, *map(glob.escape, filter(None, [stated]))]
@@ -89,9 +92,9 @@ def _remember(now: Situation, plan: Plan) -> None:
         last = last._replace(gpu_machine=now.gpu_machine(plan.choice))
     # A wish for a fresh choice stands until the lock has caught up with it.
     if route == now.locked_route or not now.wants_fresh_choice or not now.lock.version:
-        token = checkout.read_use(now.project.root).token
+        token = read_use(now.project.root).token
         last = last._replace(index_setting=now.settings.index_url, token=token)
-    checkout.store_json(now.project.root, checkout.LAST, last._asdict())
+    write_choice(now.project.root, last)
 
 
 def _by_pins(now: Situation, record: Record, kind: BuildKind) -> tuple[list[str], Record]:

@@ -12,11 +12,14 @@ import hashlib
 import os
 import sys
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hatch_torch import checkout
+from hatch_torch.deliver.build_kind import BuildKind
 from hatch_torch.errors import HatchTorchError
 from hatch_torch.files import PathLike
+from hatch_torch.probe import probe, readings
+from hatch_torch.probe.system import System
 
 NAME = "memo.json"
 
@@ -25,6 +28,7 @@ class Delivery(NamedTuple):
     requirements: list[str]
     record: str
     warnings: list[str]
+    selector: dict[str, Any] | None = None  # its [project] table, which spares its backend a parser
 
 
 def _digest(root: PathLike, patterns: Iterable[str]) -> str:
@@ -45,20 +49,29 @@ def _digest(root: PathLike, patterns: Iterable[str]) -> str:
 
 def keep(root: PathLike, delivery: Delivery, patterns: list[str], probed: str | None) -> None:
     """`patterns` match every file that was read. `probed` is the machine, unless one was stated."""
-    names = ("pyproject.toml", checkout.LAST, checkout.USE)
+    names = (checkout.SOURCE, checkout.LAST, checkout.USE)
     patterns = [*patterns, *(glob.escape(checkout.path(root, name)) for name in names)]
     data = {"patterns": patterns, "digest": _digest(root, patterns), "probed": probed}
-    checkout.store_json(root, NAME, {**data, "delivery": delivery})
+    seen = readings.take(System(), probed) if probed else None
+    checkout.store_json(root, NAME, {**data, "readings": seen, "delivery": delivery})
 
 
 def recall(root: PathLike) -> Delivery | None:
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError, HatchTorchError):
         data = checkout.load_json(root, NAME)
-        if data["digest"] == _digest(root, data["patterns"]):
-            if data["probed"]:
-                from hatch_torch.probe import probe
-
-                if repr(probe()) != data["probed"]:
-                    return None
+        if data["digest"] == _digest(root, data["patterns"]) and (
+            not data["probed"]
+            or readings.unchanged(System(), data["readings"])
+            or repr(probe()) == data["probed"]
+        ):
             return Delivery(*data["delivery"])
     return None
+
+
+def delivery_for(root: PathLike, kind: BuildKind) -> Delivery | None:
+    """The last answer if it stands, or else a fresh one. None when the backend is `none`."""
+    if kind is BuildKind.UV_EDITABLE and (delivery := recall(root)):
+        return delivery
+    from hatch_torch.deliver.dispatch import deliver
+
+    return deliver(root, kind)

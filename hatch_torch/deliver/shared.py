@@ -6,12 +6,13 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hatch_torch import catalog, checkout, selection
+from hatch_torch import catalog, selection
 from hatch_torch.backends import in_url
 from hatch_torch.deliver.situation import Situation
 from hatch_torch.errors import HatchTorchError, Refusal, suggest
 from hatch_torch.files import dig
 from hatch_torch.project import Project
+from hatch_torch.remembered import write_choice
 from hatch_torch.results import Choice
 from hatch_torch.settings import parse_backend
 
@@ -77,7 +78,7 @@ def pick(now: Situation) -> Choice | None:
 def remember(now: Situation, choice: Choice | None) -> None:
     if choice and now.settings.backend == "auto":
         last = now.last._replace(gpu_machine=now.gpu_machine(choice))
-        checkout.store_json(now.project.root, checkout.LAST, last._asdict())
+        write_choice(now.project.root, last)
 
 
 def _groups(project: Project, choice: Choice | None) -> tuple[str, list[str]]:

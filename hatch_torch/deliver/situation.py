@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import cached_property
 
-from hatch_torch import catalog, checkout, selection
+from hatch_torch import catalog, selection
 from hatch_torch.backends import device_of
 from hatch_torch.confirm import Chooser
 from hatch_torch.deliver.lock import Lock, Locked
@@ -15,6 +15,7 @@ from hatch_torch.fit import Request
 from hatch_torch.machine import Machine
 from hatch_torch.project import Need, Project, specs
 from hatch_torch.reasons import UNSEEN
+from hatch_torch.remembered import read_last, read_use
 from hatch_torch.results import Choice
 from hatch_torch.settings import Settings
 from hatch_torch.targets import find_targets
@@ -30,7 +31,7 @@ class Situation:
     def __init__(self, project: Project, settings: Settings, python: str | None = None) -> None:
         """`python` is the environment's, which counts for more than a Machine file's."""
         self.project, self.settings = project, settings
-        self.last = checkout.read_last(project.root)
+        self.last = read_last(project.root)
         self.needs = project.needs(settings.packages)
         machine = settings.find_machine()
         remembered = self.last.gpu_machine
@@ -87,7 +88,7 @@ class Situation:
 
     @property
     def wants_fresh_choice(self) -> bool:
-        token = checkout.read_use(self.project.root).token
+        token = read_use(self.project.root).token
         moved = bool(self.last.label) and self.last.index_setting != self.settings.index_url
         return moved or bool(token and token != self.last.token)
 

@@ -6,11 +6,17 @@ file), then NVML and nvidia-smi for what those cannot tell, then signs of GPUs o
 
 from __future__ import annotations
 
-from hatch_torch.machine import Machine
+from typing import TYPE_CHECKING
+
 from hatch_torch.probe.system import System
+
+if TYPE_CHECKING:
+    from hatch_torch.machine import Machine
 
 
 def probe(system: System | None = None) -> Machine:
+    from hatch_torch.machine import Machine
+
     system = system or System()
     machine = Machine(system.os, system.arch, system.python)
     if system.os == "macos":

@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hatch_torch.machine import ARCH_ALIASES
+from hatch_torch.markers import ARCH_ALIASES
 
 TOOL_SECONDS = 9.0  # for all tools together
 

@@ -143,6 +143,14 @@ class Sandbox:
         other.git("clone", "-q", self.root, ".")
         return other
 
+    def product_repository(self):
+        """Make this folder a git repository of hatch-torch, and return its URL."""
+        for name in ("pyproject.toml", "README.md", "LICENSE"):
+            shutil.copy(ROOT / name, self.root)
+        ignore = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(ROOT / "hatch_torch", self.root / "hatch_torch", ignore=ignore)
+        return f"git+{self.commit().root.as_uri()}"
+
     def forget_environment(self):
         shutil.rmtree(self.root / ".venv")
 
@@ -181,6 +189,6 @@ class Sandbox:
             self.index.forget()
             self.default.forget()
             log = self.uv(*command[:1], "-v", *command[1:]).stderr
-            assert "Calling `hatchling" not in log, command
+            assert "Calling `" not in log, command
             assert self.index.requests + self.default.requests == [], command
         assert (self.files(), self.installed) == before
