@@ -38,9 +38,15 @@ def compare(title, rounds, ours, theirs):
 
 
 def real_syncs(box, rounds):
-    box = box.elsewhere("real/empty")
-    box.env = {**os.environ, "PATH": box.env["PATH"], "HATCH_TORCH_INDEX": "pypi"}
-    syncs(box, rounds, "real torch")
+    indexes = {"PyPI's torch": "pypi"}
+    if wheels := tools.cpu_wheels():
+        indexes["CPU torch"] = Index({"cpu": [RealWheel(wheels[0])]}).url
+    # Such as PYTHONDONTWRITEBYTECODE, which would slow every build.
+    outer = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    for number, (title, index) in enumerate(indexes.items()):
+        real = box.elsewhere(f"real{number}/empty")
+        real.env = {**outer, "PATH": box.env["PATH"], "HATCH_TORCH_INDEX": index}
+        syncs(real, rounds, title)
 
 
 def syncs(box, rounds, wheels="stand-ins"):
@@ -55,7 +61,7 @@ def syncs(box, rounds, wheels="stand-ins"):
             def run(project):
                 if touch:
                     (project.root / "pyproject.toml").touch()
-                project.uv(*command)
+                project.uv(*command, UV_OFFLINE="1")  # a slow index would flatter the ratio
 
             return lambda: run(ours), lambda: run(plain)
 
@@ -79,7 +85,7 @@ def explain(box, rounds):
 def verify(box, rounds):
     wheels = [wheel for wheel in tools.cpu_wheels() if not wheel.name.startswith("torchvision")]
     if wheels:
-        box.uv_pip("install", "--compile-bytecode", tools.product_wheel(), *wheels)
+        box.uv_pip("install", "--compile-bytecode", tools.build_product(), *wheels)
         compare(
             "`verify-torch`, against importing torch and NumPy",
             rounds,
@@ -91,7 +97,7 @@ def verify(box, rounds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--pypi", action="store_true", help="also sync real torch, of 3 GB")
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=30)
     args = parser.parse_args()
     real = map(RealWheel, tools.download("tools", *tools.BUILD_TOOLS))
     default = Index({"simple": [*real, *world.default_page()]}, missing=404)
@@ -100,11 +106,12 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         subprocess.run([sys.executable, "-m", "venv", folder / "tool"], check=True)
-        install = [folder / "tool/bin/pip", "install", "-qq", tools.build_product(), *PEERS]
-        subprocess.run(install, check=True)
         env = base_environment(folder, folder / "cache", f"{default.url}/simple", proxy.url)
         env["HATCH_TORCH_INDEX"] = index.url
         box = Sandbox(folder / "empty", env, folder / "tool", index, default)
+        source = box.elsewhere("source")
+        url = f"{source.product_repository()}@{source.git('rev-parse', 'HEAD').strip()}"
+        subprocess.run([folder / "tool/bin/pip", "install", "-qq", url, *PEERS], check=True)
         print("| What | hatch-torch | Baseline | Ratio |\n|---|---|---|---|")
         for part in [real_syncs] * args.pypi + [syncs, explain, verify]:
             part(box, args.rounds)
