@@ -5,11 +5,21 @@ hatchling to write that would take as long as the rest of the sync. Each call he
 its own, so nothing is imported before it is needed.
 """
 
+import atexit
+import gc
+
+
+def _skip_collections() -> None:
+    """The process ends with this call, so looking for garbage, now or at exit, only costs time."""
+    gc.disable()
+    atexit.register(gc.freeze)
+
 
 def prepare_metadata_for_build_editable(
     metadata_directory: str, config_settings: object = None
 ) -> str:
     """With this, uv can go on to build the wheel alongside the project's own."""
+    _skip_collections()
     from hatch_torch.deliver.bare_wheel import write_metadata
 
     return write_metadata(metadata_directory)
@@ -18,6 +28,7 @@ def prepare_metadata_for_build_editable(
 def build_editable(
     wheel_directory: str, config_settings: object = None, metadata_directory: str | None = None
 ) -> str:
+    _skip_collections()
     from hatch_torch.deliver.bare_wheel import write_wheel
 
     return write_wheel(wheel_directory)
