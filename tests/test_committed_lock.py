@@ -58,7 +58,7 @@ def test_a_teammates_route_survives_uv_add(box):
     linux.uv("add", "torchvision", "six")
     assert "+rocm" in linux.torch
     assert theirs in linux.locked()
-    assert f"0.29.1+{theirs[-5:]}" in linux.locked("torchvision")
+    assert f"0.29.2+{theirs[-5:]}" in linux.locked("torchvision")
 
 
 def test_a_change_of_backend_moves_nothing_outside_the_stack(box):

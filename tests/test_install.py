@@ -57,10 +57,10 @@ def test_the_whole_stack_moves_together(box, install):
     backend = ROCM.partition("+")[2]
     wanted = {
         "torch": ROCM,
-        "torchvision": f"0.29.1+{backend}",
+        "torchvision": f"0.29.2+{backend}",
         "torchaudio": f"2.11.1+{backend}",
         "torchcodec": "1.0.0+cpu",
-        "triton-rocm": f"3.{ROCM.split('.')[1]}.0",
+        "triton-rocm": "3.9.0" if ROCM.startswith("2.15") else "3.8.0",
         "filelock": "9.0",  # the PyTorch index has one too, and must not serve it
     }
     if backend == "rocm7.14":
@@ -77,7 +77,7 @@ def test_old_companions_match_an_old_torch(box, install):
         "torchvision": "0.24.1+xpu",
         "torchaudio": "2.9.1+xpu",
         "torchcodec": "0.9.0+cpu",
-        "pytorch-triton-xpu": "3.9.0",
+        "pytorch-triton-xpu": "3.5.1",
     }.items() <= box.installed.items()
 
 
@@ -86,7 +86,7 @@ def test_torch_that_arrives_through_another_package(box, install):
     box.on("gtx1080").project(["needs-vision"])
     assert 'packages = ["torch", "torchvision"]' in box.read()
     INSTALLS[install](box)
-    assert (box.torch, box.installed["torchvision"]) == ("2.14.1+cu126", "0.29.1+cu126")
+    assert (box.torch, box.installed["torchvision"]) == ("2.14.1+cu126", "0.29.2+cu126")
 
 
 def test_uv_sync_needs_no_packages_setting(box):
@@ -129,7 +129,7 @@ def test_an_extra_that_includes_another(box, installer, editable):
     extras = 'ml = ["torch"]\nsee = ["needs-vision"]\nall = ["Demo [ml, see]", "six"]\n'
     box.on("gtx1080").project([], f"[project.optional-dependencies]\n{extras}")
     getattr(box, installer)("install", *editable, ".[all]")
-    assert (box.torch, box.installed["torchvision"]) == ("2.14.1+cu126", "0.29.1+cu126")
+    assert (box.torch, box.installed["torchvision"]) == ("2.14.1+cu126", "0.29.2+cu126")
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv_pip"])
@@ -180,7 +180,7 @@ def test_add_remove_and_upgrade_keep_the_build(box):
     for change in (["add", "six"], ["add", "torchvision"], ["remove", "six"], ["sync"]):
         box.uv(*change)
         assert box.torch == chosen, change
-    assert box.installed["torchvision"] == f"0.29.1+{CUDA13}"
+    assert box.installed["torchvision"] == f"0.29.2+{CUDA13}"
     assert "six" not in box.installed
     box.assert_idle()
     box.uv("lock", "--upgrade-package", "torch")

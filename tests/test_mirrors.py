@@ -44,7 +44,7 @@ def test_a_folder_as_the_index(box, installer):
         mirror.write(f"cu126/{dist.filename}", dist.content)
     box.env["HATCH_TORCH_INDEX"] = mirror.root.as_uri()
     install(box.on("gtx1080").project(STACK), installer)
-    assert (box.torch, box.installed["torchvision"]) == ("2.14.1+cu126", "0.29.1+cu126")
+    assert (box.torch, box.installed["torchvision"]) == ("2.14.1+cu126", "0.29.2+cu126")
     if installer == "uv":
         box.commit().clone("mate").uv("sync", "--locked")
 

@@ -12,7 +12,7 @@ HATCHLING = importlib.metadata.version("hatchling")
 WORK = ROOT / ".work" / f"py3.{sys.version_info.minor}-hatchling{HATCHLING}"
 BUILD_TOOLS = [
     *(f"{name}=={importlib.metadata.version(name)}" for name in ("hatchling", "pip", "packaging")),
-    *("editables", "tomlkit", "nvidia-ml-py", "setuptools", "flit_core", "pdm-backend"),
+    *("editables", "tomlkit", "tomli", "truststore", "nvidia-ml-py", "setuptools", "flit_core", "pdm-backend"),
     *("hatch-vcs", "hatch-requirements-txt"),
 ]
 TORCH_NEEDS = [

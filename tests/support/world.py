@@ -1,92 +1,105 @@
-"""What the two stand-in indexes hold: the torch stack, and some packages that use it."""
+"""What the two stand-in indexes hold. It comes from fixtures/index/, never from the catalog.
 
+The released locks under fixtures/released/ hold these files' hashes, so add files, and change none.
+"""
+
+import csv
 from functools import cache
+from typing import NamedTuple
 
-from hatch_torch import catalog
-from hatch_torch.backends import device_of, toolkit
-from hatch_torch.versions import dotted, release
+from packaging.version import Version
+
+from support.tools import ROOT
 from support.wheels import StandIn
 
-PYTHONS = ("3.9", "3.10", "3.11", "3.12", "3.13", "3.14")
-SINCE = (2, 2, 2)
-TAGS = {
-    "linux-x86_64": "manylinux_2_28_x86_64",
-    "linux-aarch64": "manylinux_2_28_aarch64",
-    "windows-x86_64": "win_amd64",
-    "windows-aarch64": "win_arm64",
-    "macos-aarch64": "macosx_11_0_arm64",
-    "macos-x86_64": "macosx_10_9_x86_64",
-}
+PYTHONS = "3.9,3.10,3.11,3.12,3.13,3.14"
 LINUX = "; sys_platform == 'linux'"
+COMPANIONS = ("torchvision", "torchaudio", "torchcodec")
+
+
+class Build(NamedTuple):
+    torch: str
+    backend: str
+    platform: str
+    pythons: str
+    requires_python: str
+
+    @property
+    def beside(self):
+        """The row of releases.tsv. A release from the future goes by the last."""
+        releases = {row[0]: row for row in _rows("releases")}
+        row = releases.get(self.torch, _rows("releases")[-1])
+        return dict(zip(("triton", *COMPANIONS), row[1:], strict=True))
+
+    @property
+    def triton(self):
+        if self.backend.startswith("cu"):
+            return "triton"
+        if not self.backend.startswith(("rocm", "xpu")):
+            return None
+        prefix = "pytorch-" if Version(self.torch) < Version("2.10") else ""
+        return f"{prefix}triton-{self.backend.rstrip('.0123456789')}"
+
+    @property
+    def rocm_sdk(self):
+        number = self.backend.removeprefix("rocm")
+        return number if number != self.backend and Version(number) >= Version("7.14") else None
+
+
+@cache
+def _rows(table):
+    with open(ROOT / "fixtures" / "index" / f"{table}.tsv", newline="") as file:
+        return [row for row in csv.reader(file, delimiter="\t") if not row[0].startswith("#")]
 
 
 def _module(name, version):
     return {f"{name}/__init__.py": f"__version__ = {version!r}\n"}
 
 
-def _torch_needs(version, backend):
-    device, triton = device_of(backend), f"==3.{min(version[1], 16)}.0"
-    prefix = "pytorch-" * (version < (2, 10))
-    if device == "cuda":
-        return (f"nvidia-cublas{LINUX}", f"triton{triton}{LINUX}")
-    if device == "rocm" and toolkit(backend) >= (7, 14):
-        return (f"triton-rocm{triton}", f"rocm[device-all,libraries]=={dotted(toolkit(backend))}.*")
-    return (f"{prefix}triton-{device}{triton}",) if device in ("rocm", "xpu") else ()
+def _torch_requires(build):
+    requires = ["filelock"]
+    if build.triton == "triton":
+        requires += [f"nvidia-cublas{LINUX}", f"triton=={build.beside['triton']}{LINUX}"]
+    elif build.triton:
+        requires.append(f"{build.triton}=={build.beside['triton']}")
+    if build.rocm_sdk:
+        requires.append(f"rocm[device-all,libraries]=={build.rocm_sdk}.*")
+    return tuple(requires)
 
 
-def _vision(version):
-    """torchvision's versions for a torch, with what each requires."""
-    if version <= (2, 14, 0):
-        return {f"0.{version[1] + 15}.{version[2]}": f"torch=={dotted(version)}"}
-    return {"0.29.1": "torch>=2.14.0"}
-
-
-def _audio(version):
-    if version < (2, 11):
-        return {dotted(version): f"torch=={dotted(version)}"}
-    return {"2.11.0": None, "2.11.1": "torch>=2.11"}
-
-
-def stack(build, local, pythons=None):
+def _stack(build, local):
     """torch and its companions for one build."""
-    label, platform = dotted(build.version) + local, TAGS[build.platform]
-    inner = f"{dotted(build.version)}+{build.backend}".removesuffix("+mps")
+    inner = f"{build.torch}+{build.backend}".removesuffix("+mps")
     files = {**_module("torch", inner), "torch/version.py": f"__version__ = {inner!r}\n"}
-    needs = ("filelock", *_torch_needs(build.version, build.backend))
-    for python in pythons or set(PYTHONS) & set(build.pythons):
+    requires, floor = _torch_requires(build), f">={build.requires_python}"
+    for python in build.pythons.split(","):
         abi = f"cp{python.replace('.', '')}"
-        floor = min((python, *build.pythons), key=release)
-        yield StandIn("torch", label, f"{abi}-{abi}-{platform}", needs, f">={floor}", files)
-    codec = {(2, 9): "0.9.0", (2, 10): "0.10.0"}.get(build.version[:2])
-    companions = {
-        "torchvision": _vision(build.version),
-        "torchaudio": _audio(build.version),
-        "torchcodec": {codec or "1.0.0": None} if codec or build.version >= (2, 12) else {},
-    }
-    for name, versions in companions.items():
-        if name == "torchcodec" and device_of(build.backend) in ("rocm", "xpu"):
+        tag = f"{abi}-{abi}-{build.platform}"
+        yield StandIn("torch", build.torch + local, tag, requires, floor, files)
+    for name in COMPANIONS:
+        if name == "torchcodec" and build.backend.startswith(("rocm", "xpu")):
             continue
-        for version, need in versions.items():
-            files = _module(name, version + local)
-            yield StandIn(
-                name, version + local, f"py3-none-{platform}", (need,) * bool(need), files=files
-            )
+        for entry in build.beside[name].strip("-").split():
+            version, _, specifier = entry.partition(":")
+            requires = (f"torch{specifier}",) if specifier else ()
+            tag, files = f"py3-none-{build.platform}", _module(name, version + local)
+            yield StandIn(name, version + local, tag, requires, files=files)
 
 
-def _triton(name, version):
-    return StandIn(name, f"3.{version[1]}.0", files=_module("triton", f"3.{version[1]}.0"))
+def _triton(name, build):
+    version = build.beside["triton"]
+    return StandIn(name, version, files=_module("triton", version))
 
 
 def _index_only(build):
-    for need in _torch_needs(build.version, build.backend):
-        if "triton-" in need:
-            yield _triton(need.partition("==")[0], build.version)
-        elif need.startswith("rocm["):
-            version = dotted(toolkit(build.backend)) + ".0"
-            parts = {"libraries": "libraries", "device-gfx1100": "device-all"}
-            needs = [f"rocm-sdk-{p}=={version}; extra == '{e}'" for p, e in parts.items()]
-            yield StandIn("rocm", version, "sdist", (f"rocm-sdk-core=={version}", *needs))
-            yield from (StandIn(f"rocm-sdk-{part}", version) for part in ("core", *parts))
+    if build.triton not in (None, "triton"):
+        yield _triton(build.triton, build)
+    if build.rocm_sdk:
+        version = f"{build.rocm_sdk}.0"
+        parts = {"libraries": "libraries", "device-gfx1100": "device-all"}
+        needs = [f"rocm-sdk-{part}=={version}; extra == '{e}'" for part, e in parts.items()]
+        yield StandIn("rocm", version, "sdist", (f"rocm-sdk-core=={version}", *needs))
+        yield from (StandIn(f"rocm-sdk-{part}", version) for part in ("core", *parts))
 
 
 def _unique(dists):
@@ -95,7 +108,6 @@ def _unique(dists):
 
 @cache
 def torch_pages():
-    """Every build that the catalog knows or infers to be published."""
     # Stored at the top of the real index, and so listed under every backend.
     strays = [
         StandIn("torch", "2.0.1", f"cp{minor}-{abi}")
@@ -103,14 +115,10 @@ def torch_pages():
         for abi in ("none-macosx_11_0_arm64", f"cp{minor}-manylinux2014_aarch64")
     ]
     strays += [StandIn("torchvision", "0.1.6", requires=("torch",)), StandIn("filelock", "0.0.1")]
-    unknown = {(row[0], row[1]) for row in catalog.rows("builds") if row[3] == "/?"}
     pages = {}
-    for platform in catalog.PLATFORMS[:4]:
-        for build in catalog.index_builds(platform):
-            absent = build.by_amd or (dotted(build.version), build.backend) in unknown
-            if build.version >= SINCE and not absent:
-                page = pages.setdefault(build.backend, list(strays))
-                page += [*stack(build, f"+{build.backend}"), *_index_only(build)]
+    for build in map(Build._make, _rows("pytorch")):
+        page = pages.setdefault(build.backend, list(strays))
+        page += [*_stack(build, f"+{build.backend}"), *_index_only(build)]
     return {backend: _unique(page) for backend, page in pages.items()}
 
 
@@ -118,10 +126,8 @@ def torch_pages():
 def default_page():
     dists = [StandIn(name, "9.0") for name in ("filelock", "nvidia-cublas", "six", "tqdm")]
     dists += [StandIn("numpy", version) for version in ("1.26.4", "2.3.0")]
-    for platform in catalog.PLATFORMS:
-        for build in catalog.pypi_builds(platform, "3.12"):
-            if build.version >= SINCE:
-                dists += [*stack(build, ""), _triton("triton", build.version)]
+    for build in map(Build._make, _rows("default")):
+        dists += [*_stack(build, ""), _triton("triton", build)]
     # Placeholders that hold these names on PyPI. Installing one is the bug.
     dists += [StandIn(name, "0.0.1") for name in ("triton-rocm", "triton-xpu", "rocm")]
     dists += [
@@ -135,5 +141,5 @@ def default_page():
 
 def future(version, backend):
     """A release that no catalog knows."""
-    build = catalog.Build(release(version), backend, "linux-x86_64", PYTHONS)
-    return list(stack(build, f"+{backend}"))
+    build = Build(version, backend, "manylinux_2_28_x86_64", PYTHONS, "3.9")
+    return list(_stack(build, f"+{backend}"))
