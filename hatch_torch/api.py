@@ -1,16 +1,16 @@
-"""The public functions."""
+"""The public functions. Each imports its code when it is called."""
 
 from __future__ import annotations
 
-from hatch_torch.machine import Machine
-from hatch_torch.results import Choice, Report
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.results import Choice, Report
 
 
 def detect() -> Machine:
     """This machine, or the one in the file that HATCH_TORCH_MACHINE names."""
-    from hatch_torch.settings import load
+    from hatch_torch.project.settings import load_settings
 
-    return load(None).find_machine()
+    return load_settings().find_machine()
 
 
 def choose(machine: Machine | None = None, torch: str = "", *, offline: bool = False) -> Choice:
@@ -18,15 +18,18 @@ def choose(machine: Machine | None = None, torch: str = "", *, offline: bool = F
 
     Honours the HATCH_TORCH_ variables. Raises HatchTorchError when nothing fits.
     """
-    from hatch_torch.confirm import Chooser
-    from hatch_torch.settings import load
+    from hatch_torch.project.settings import load_settings
+    from hatch_torch.resolve.requirements import Requirements
+    from hatch_torch.resolve.resolver import Resolver
 
-    settings = load(None, offline=offline)
-    return Chooser(settings).choose(machine or settings.find_machine(), settings.request(torch))
+    settings = load_settings(offline=offline)
+    requirements = Requirements.typed(settings, torch)
+    return Resolver.of(settings).resolve(requirements, machine or settings.find_machine()).choice
 
 
 def verify(*, require: str | None = None, static: bool = False) -> Report:
     """Run the `verify-torch` checklist on this environment."""
-    from hatch_torch.verifier.checklist import run
+    from hatch_torch.environment.environment import Environment
+    from hatch_torch.verifier.checklist import examine
 
-    return run(require=require, static=static)
+    return examine(Environment.current(), require=require, static=static).report

@@ -11,8 +11,11 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 from hatchling.plugin import hookimpl
 
-from hatch_torch import shim
-from hatch_torch.errors import one_message
+from hatch_torch.base import log
+from hatch_torch.base.errors import one_message
+from hatch_torch.deliver import hatchling_internals
+from hatch_torch.deliver.build_kind import BuildKind, classify
+from hatch_torch.model import record
 
 
 class TorchMetadataHook(MetadataHookInterface):
@@ -23,10 +26,10 @@ class TorchMetadataHook(MetadataHookInterface):
     def update(self, metadata: dict[str, Any]) -> None:
         with one_message():
             if self.config:
-                from hatch_torch.settings import from_table
+                from hatch_torch.project.settings import from_table
 
                 from_table(self.config)
-            shim.allow_appending(sys._getframe(1))
+            hatchling_internals.allow_appending(sys._getframe(1))
 
 
 class TorchBuildHook(BuildHookInterface):  # type: ignore[type-arg]
@@ -37,28 +40,27 @@ class TorchBuildHook(BuildHookInterface):  # type: ignore[type-arg]
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         # Not at the top, since the process that only asks for build requirements loads this too.
-        from hatch_torch import checkout
-        from hatch_torch.deliver import memo
-        from hatch_torch.deliver.build_kind import BuildKind, classify
+        from hatch_torch.deliver.dispatch import deliver
+        from hatch_torch.project.folder import FOLDER
 
+        log.configure()
+        kind = classify(self.target_name, version, self.root, self.directory)
         with one_message():
             # Both describe the builder's hardware.
-            shim.leave_out(self.build_config, checkout.FOLDER, "uv.lock")
-            kind = classify(self.target_name, version, self.root, self.directory)
-            if kind is BuildKind.RELEASE:
-                return
-            delivery = memo.delivery_for(self.root, kind)
+            hatchling_internals.leave_out(self.build_config, FOLDER, "uv.lock")
+            delivery = None if kind is BuildKind.RELEASE else deliver(Path(self.root), kind)
         if delivery is None:
             return
         requirements = delivery.requirements
         if kind is not BuildKind.UV_EDITABLE:
-            requirements = shim.put_first(self.metadata, requirements)
+            requirements = hatchling_internals.put_first(self.metadata, requirements)
         build_data["dependencies"].extend(requirements)
+
         self._scratch = tempfile.TemporaryDirectory()
-        path = Path(self._scratch.name, checkout.RECORD)
-        path.write_text(delivery.record, encoding="utf-8")
-        build_data["extra_metadata"][str(path)] = checkout.RECORD
-        for warning in delivery.warnings:
+        path = Path(self._scratch.name, record.FILENAME)
+        path.write_text(delivery.record.dumps(), encoding="utf-8")
+        build_data["extra_metadata"][str(path)] = record.FILENAME
+        for warning in delivery.record.warnings:
             self.app.display_warning(f"hatch-torch: {warning}")
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:

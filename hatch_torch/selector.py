@@ -1,37 +1,24 @@
-"""The selector's build backend: hatchling, with a shortcut for editable builds.
+"""The selector's build backend: hatchling, which committed selectors do not require themselves.
 
-uv rebuilds the selector at every edit of the project. Its wheel holds only metadata, and loading
-hatchling to write that would take as long as the rest of the sync. Each call here is a process of
-its own, so nothing is imported before it is needed.
+Each hook is a plain function, since pip looks for `build_editable` before it installs hatchling.
+There is no `prepare_metadata_*`, since hatchling's would run no build hook.
 """
 
-import atexit
-import gc
+from __future__ import annotations
+
+import os
+
+from hatch_torch.base.errors import one_message
+from hatch_torch.base.files import read_toml
 
 
-def _skip_collections() -> None:
-    """The process ends with this call, so looking for garbage, now or at exit, only costs time."""
-    gc.disable()
-    atexit.register(gc.freeze)
+def _build_wheel(directory: str, version: str) -> str:
+    from hatchling.builders.wheel import WheelBuilder
 
-
-def prepare_metadata_for_build_editable(
-    metadata_directory: str, config_settings: object = None
-) -> str:
-    """With this, uv can go on to build the wheel alongside the project's own."""
-    _skip_collections()
-    from hatch_torch.deliver.bare_wheel import write_metadata
-
-    return write_metadata(metadata_directory)
-
-
-def build_editable(
-    wheel_directory: str, config_settings: object = None, metadata_directory: str | None = None
-) -> str:
-    _skip_collections()
-    from hatch_torch.deliver.bare_wheel import write_wheel
-
-    return write_wheel(wheel_directory)
+    with one_message():
+        config = read_toml(os.path.abspath("pyproject.toml"))  # hatchling's reader rejects a BOM
+    builder = WheelBuilder(os.getcwd(), config=config)
+    return os.path.basename(next(builder.build(directory=directory, versions=[version])))
 
 
 def get_requires_for_build_wheel(config_settings: object = None) -> list[str]:
@@ -41,12 +28,20 @@ def get_requires_for_build_wheel(config_settings: object = None) -> list[str]:
 get_requires_for_build_sdist = get_requires_for_build_wheel
 
 
+def get_requires_for_build_editable(config_settings: object = None) -> list[str]:
+    return ["hatchling", "editables"]
+
+
+def build_editable(
+    wheel_directory: str, config_settings: object = None, metadata_directory: str | None = None
+) -> str:
+    return _build_wheel(wheel_directory, "editable")
+
+
 def build_wheel(
     wheel_directory: str, config_settings: object = None, metadata_directory: str | None = None
 ) -> str:
-    from hatchling import build
-
-    return build.build_wheel(wheel_directory)
+    return _build_wheel(wheel_directory, "standard")
 
 
 def build_sdist(sdist_directory: str, config_settings: object = None) -> str:

@@ -18,16 +18,10 @@ def pytest_addoption(parser):
     parser.addoption("--real", action="store_true", help="fail without the real CPU wheel")
 
 
-def pytest_sessionstart(session):
-    """Before any worker starts, so that each thing is fetched once."""
-    config = session.config
-    if not hasattr(config, "workerinput"):
-        tools.download("tools", *tools.BUILD_TOOLS)
-        tools.build_product()
-        if not tools.cpu_wheels() and config.getoption("real"):
-            raise pytest.UsageError(NO_CPU_WHEEL)
-        if config.getoption("cuda"):
-            tools.cuda_wheel()
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(item.path.parent.name)  # its tier
 
 
 def pytest_runtest_setup(item):
@@ -74,12 +68,13 @@ def proxy(refusing_proxy):
 
 @pytest.fixture(scope="session")
 def build_tools():
-    return [RealWheel(path) for path in tools.download("tools")]
+    return [RealWheel(path) for path in sorted(tools.build_tools().glob("*.whl"))]
 
 
 @pytest.fixture(scope="session")
-def real_wheels():
-    return [RealWheel(path) for path in tools.cpu_wheels()] or pytest.skip(NO_CPU_WHEEL)
+def real_wheels(request):
+    missing = pytest.fail if request.config.getoption("real") else pytest.skip
+    return [RealWheel(path) for path in tools.cpu_wheels()] or missing(NO_CPU_WHEEL)
 
 
 @pytest.fixture
@@ -116,9 +111,9 @@ def tool(tmp_path_factory, uv_cache):
     """hatch-torch, installed from its wheel outside the checkout."""
     venv = tmp_path_factory.mktemp("tool")
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-    options = ["--no-index", "--find-links", tools.WORK / "tools", "--cache-dir", uv_cache]
-    command = [BIN / "uv", "pip", "install", "-q", "--compile-bytecode", "-p", venv, *options]
-    subprocess.run([*command, tools.product_wheel()], check=True)
+    options = ["--no-index", "--find-links", tools.build_tools(), "--cache-dir", uv_cache]
+    command = [BIN / "uv", "pip", "install", "-q", "-p", venv, *options]
+    subprocess.run([*command, tools.product_wheel(), *tools.OUR_DEPENDENCIES], check=True)
     return venv
 
 

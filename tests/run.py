@@ -1,6 +1,7 @@
 """Set up an environment under .work/ and run the tests. Needs only Python 3.10 or newer.
 
-Arguments go to pytest. With --oldest first, the main job runs on the oldest supported tools.
+Arguments go to pytest. With --oldest first, the unit tier and the main job run on the oldest
+supported tools, with each dependency at its floor.
 """
 
 import os
@@ -10,26 +11,44 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-OLDEST = ["uv==0.9.30", "pip==23.2.1", "hatchling==1.27.0"]
+OLDEST_TOOLS = ["uv==0.9.30", "pip==23.2.1", "hatchling==1.27.0"]
+TEST_TOOLS = ["filelock", "pytest", "pytest-xdist", "trustme"]
 
 
-def main() -> int:
+def installs(oldest):
+    if not oldest:
+        return [
+            ["pip", "install", "-qq", "--upgrade", "pip"],
+            ["pip", "install", "-qq", "--group", "dev", "--editable", "."],
+        ]
+    at_the_floors = ["--resolution=lowest-direct", "--reinstall", "--requirement=pyproject.toml"]
+    return [
+        ["pip", "install", "-qq", *OLDEST_TOOLS, *TEST_TOOLS, "--editable", "."],
+        ["uv", "pip", "install", "-q", *at_the_floors],
+    ]
+
+
+def set_up(folder, oldest):
+    """Returns the environment's Python. It is made anew only when its description changes."""
+    python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
+    stamp = folder / "made-from"
+    description = (ROOT / "pyproject.toml").read_bytes() + repr(installs(oldest)).encode()
+    if not stamp.exists() or stamp.read_bytes() != description:
+        venv.create(folder, with_pip=True, symlinks=os.name != "nt")
+        env = {**os.environ, "VIRTUAL_ENV": str(folder)}
+        for command in installs(oldest):
+            subprocess.run([python, "-m", *command], cwd=ROOT, env=env, check=True)
+        stamp.write_bytes(description)
+    return python
+
+
+def main():
     arguments = sys.argv[1:]
     oldest = arguments[:1] == ["--oldest"]
-    folder = ROOT / ".work" / ("oldest" if oldest else "dev")
-    python = folder / ("Scripts" if os.name == "nt" else "bin") / "python"
-    if not python.exists():
-        venv.create(folder, with_pip=True, symlinks=os.name != "nt")
     if oldest:
-        installs = [[*OLDEST, "pytest", "pytest-xdist", "trustme", "--editable", "."]]
-        arguments[0:1] = ["-m", "main_job"]
-    else:
-        installs = [["--upgrade", "pip"], ["--group", "dev", "--editable", "."]]
-    commands = [["pip", "install", "-qq", *wanted] for wanted in installs]
-    for command in (*commands, ["pytest", "-q", "-n", "auto", *arguments]):
-        if status := subprocess.call([python, "-m", *command], cwd=ROOT):
-            return status
-    return 0
+        arguments[0:1] = ["-m", "unit or main_job"]
+    python = set_up(ROOT / ".work" / ("oldest" if oldest else "dev"), oldest)
+    return subprocess.call([python, "-m", "pytest", "-q", "-n", "auto", *arguments], cwd=ROOT)
 
 
 if __name__ == "__main__":

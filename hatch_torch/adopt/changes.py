@@ -2,25 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import difflib
-import hashlib
-import re
 from pathlib import Path
-from typing import Any
 
-from hatch_torch import checkout, files
-from hatch_torch.adopt.editor import Document, split_lines
-
-UNDO = "undo.json"
-
-
-def _bytes(path: Path) -> bytes:
-    return path.read_bytes() if path.is_file() else b""
-
-
-def _lines(data: bytes) -> list[str]:
-    return split_lines(data.decode("latin-1"))  # maps every byte, whatever the encoding
+from hatch_torch.adopt import undo
+from hatch_torch.adopt.editor import Document
+from hatch_torch.base import files
+from hatch_torch.base.log import redacted
 
 
 class Changes:
@@ -28,7 +16,7 @@ class Changes:
         self.root = root
         self.notes: list[str] = []
         self._documents: dict[str, Document] = {}
-        self._restored: dict[str, bytes] = {}
+        self._replaced: dict[str, bytes] = {}
 
     def document(self, name: str = "pyproject.toml") -> Document:
         if name not in self._documents:
@@ -36,63 +24,51 @@ class Changes:
         return self._documents[name]
 
     def delete(self, name: str) -> None:
-        self._restored[name] = b""
+        self._replaced[name] = b""
+
+    def _on_disk(self, name: str) -> bytes:
+        path = self.root / name
+        return path.read_bytes() if path.is_file() else b""
 
     def pending(self) -> dict[str, bytes]:
         """Each changed file's new content; empty for one that goes."""
-        new = {name: doc.content().encode() for name, doc in self._documents.items()}
-        new.update(self._restored)
-        return {name: data for name, data in new.items() if data != _bytes(self.root / name)}
+        new = {name: document.content().encode() for name, document in self._documents.items()}
+        new.update(self._replaced)
+        return {name: data for name, data in new.items() if data != self._on_disk(name)}
 
     def diff(self) -> str:
         lines: list[str] = []
         for name, data in self.pending().items():
-            old, new = (
-                d.decode(errors="replace").splitlines() for d in (_bytes(self.root / name), data)
-            )
+            old = self._on_disk(name).decode(errors="replace").splitlines()
+            new = data.decode(errors="replace").splitlines()
             lines += difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", lineterm="")
-        return re.sub(r"(https?://)[^/\s\"']*@", r"\1****@", "\n".join(lines))
-
-    def _undo(self) -> dict[str, Any]:
-        with contextlib.suppress(ValueError):
-            return dict(checkout.load_json(self.root, UNDO).get("files", {}))
-        return {}
-
-    def _before_init(self, name: str) -> bytes | None:
-        """A file as it was before `init`, if nobody has changed it since."""
-        entry, data = self._undo().get(name), _bytes(self.root / name)
-        if not entry or entry["sha256"] != hashlib.sha256(data).hexdigest():
-            return None
-        lines = _lines(data)
-        for start, stop, old in reversed(entry["hunks"]):
-            lines[start:stop] = old
-        return "".join(lines).encode("latin-1")
+        return redacted("\n".join(lines))
 
     def restore_exactly(self) -> bool:
-        before = {name: self._before_init(name) for name in self._undo()}
-        if not before or None in before.values():
+        """Plan to undo `init` byte for byte. False if any file has been edited since."""
+        entries = undo.load(self.root)
+        originals = {name: undo.original(e, self._on_disk(name)) for name, e in entries.items()}
+        if not originals or None in originals.values():
             return False
-        self._restored.update({name: data or b"" for name, data in before.items()})
+        self._replaced.update({name: data or b"" for name, data in originals.items()})
         return True
 
     def keep_a_way_back(self, *, first_time: bool) -> None:
-        """Only the replaced lines are kept, so the file's other contents are copied nowhere."""
-        undo = {} if first_time else self._undo()
+        entries = {} if first_time else undo.load(self.root)
         for name, data in self.pending().items():
-            before = _bytes(self.root / name) if first_time else self._before_init(name)
-            if before is None:
-                checkout.store_json(self.root, UNDO, {"files": {}})
-                return
-            old, new = _lines(before), _lines(data)
-            steps = difflib.SequenceMatcher(None, old, new, False).get_opcodes()
-            hunks = [[j1, j2, old[i1:i2]] for step, i1, i2, j1, j2 in steps if step != "equal"]
-            undo[name] = {"sha256": hashlib.sha256(data).hexdigest(), "hunks": hunks}
-        checkout.store_json(self.root, UNDO, {"files": undo})
+            present = self._on_disk(name)
+            before = present if first_time else undo.original(entries.get(name), present)
+            if before is None:  # the user's edits lie in between, and must not be undone
+                entries = {}
+                break
+            entries[name] = undo.entry_for(before, data)
+        undo.store(self.root, entries)
 
     def apply(self) -> None:
+        pending = self.pending()
         # The root's pyproject.toml refers to the others, so it goes last.
-        for name, data in sorted(self.pending().items(), key=lambda x: x[0] == "pyproject.toml"):
-            if data or name == "hatch.toml":
-                files.write(self.root / name, data)
+        for name in sorted(pending, key=lambda name: name == "pyproject.toml"):
+            if pending[name] or name == "hatch.toml":
+                files.write(self.root / name, pending[name])
             else:
                 (self.root / name).unlink()

@@ -3,140 +3,120 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import shutil
+from importlib.metadata import version
 from pathlib import Path
+from typing import Protocol
 
-from hatch_torch import checkout
-from hatch_torch.adopt import hook, shared
-from hatch_torch.adopt.changes import UNDO, Changes
+from hatch_torch.adopt import hook, selector, shared_lock
+from hatch_torch.adopt.adoption import Adoption
+from hatch_torch.adopt.changes import Changes
 from hatch_torch.adopt.migrate import migrate
-from hatch_torch.deliver import memo, origin
-from hatch_torch.errors import HatchTorchError
-from hatch_torch.files import dig
-from hatch_torch.project import SELECTOR_FOLDER, SELECTOR_NAME, Project
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.deliver import origin
+from hatch_torch.project import folder
+from hatch_torch.project.layout import SELECTOR_FOLDER, Layout
+from hatch_torch.project.project import Project
 
-_ADD = {"hook": hook.add_hook, "selector": hook.add_selector, "shared lock": shared.add_shared_lock}
-_REMOVE = {
-    "hook": hook.remove_hook,
-    "selector": hook.remove_selector,
-    "shared lock": shared.remove_shared_lock,
+
+class _Editor(Protocol):
+    """A module that writes one layout."""
+
+    ADVICE: str
+
+    def add(self, changes: Changes, adoption: Adoption) -> None: ...
+
+    def remove(self, changes: Changes) -> None: ...
+
+
+_EDITORS: dict[Layout, _Editor] = {
+    Layout.HOOK: hook,
+    Layout.SELECTOR: selector,
+    Layout.SHARED_LOCK: shared_lock,
 }
 
 
-def layout_of(project: Project) -> str | None:
-    if project.has_shared_lock:
-        return "shared lock"
-    if any(member.is_selector for member in project.family):
-        return "selector"
-    return "hook" if project.table is not None else None
-
-
-def _check(project: Project) -> None:
-    data = project.data
-    dynamic = "dependencies" in (dig(data, "project", "dynamic") or [])
-    if dig(data, "tool", "poetry", "dependencies") and ("project" not in data or dynamic):
-        raise HatchTorchError(
-            "The dependencies are in [tool.poetry], which neither uv nor the hook reads. "
-            "Move them to [project] first. Nothing was changed."
-        )
-    if not isinstance(data.get("project"), dict) and not dig(data, "tool", "uv", "workspace"):
-        raise HatchTorchError(
-            "pyproject.toml has no [project] table. Declare the name, the version and the "
-            "dependencies there first. Nothing was changed."
-        )
-
-
-def _natural_layout(project: Project) -> str:
-    hatchling = dig(project.data, "build-system", "build-backend") == "hatchling.build"
-    uv = dig(project.data, "tool", "uv") or {}
-    return "hook" if hatchling and "workspace" not in uv and uv.get("package", True) else "selector"
-
-
-def plan_init(project: Project, wanted: str | None) -> tuple[Changes, str]:
-    _check(project)
-    present = layout_of(project)
-    if present and wanted and present != wanted:
+def plan_init(project: Project, wanted: Layout | None, *, offline: bool) -> tuple[Changes, Layout]:
+    _check_adoptable(project)
+    present = project.layout
+    if present and wanted and present is not wanted:
         raise HatchTorchError(
             f"This project has the {present} layout. Run `hatch-torch remove` first."
         )
     layout = present or wanted or _natural_layout(project)
-    if layout == "shared lock" and "project" not in project.data:
-        raise HatchTorchError(
-            "uv lets dependency groups conflict only within a project. Give the workspace's root "
-            "a [project] table that depends on its members, or use plain `init`."
-        )
-    if layout == "selector" and not present and (project.root / hook.SELECTOR_FILE).exists():
-        name = dig(Project(project.root / SELECTOR_FOLDER).data, "project", "name")
-        if name != SELECTOR_NAME:
-            raise HatchTorchError(f"{SELECTOR_FOLDER}/ holds another project. Rename that folder.")
-    requirement = origin.installed_from() or _without_a_source()
     changes = Changes(project.root)
-    mirror = None if present == "shared lock" else migrate(changes, project)
-    _ADD[layout](changes, project, requirement, mirror)
-    if changes.pending() and not present:
-        changes.notes += _advice(project, layout, requirement)
+    requirement = origin.installed_from() or _requirement_without_a_source()
+    # A shared lock's own routing looks hand-written.
+    mirror = None if present is Layout.SHARED_LOCK else migrate(changes, project)
+    offline = project.settings(offline=offline).offline
+    _EDITORS[layout].add(changes, Adoption(project, requirement, mirror, offline))
+    if not present:
+        changes.notes += [*_warnings(project, layout, requirement), _EDITORS[layout].ADVICE]
     return changes, layout
-
-
-def _without_a_source() -> str:
-    """Installed by name, so from an index that the user trusts, or run from a bare checkout."""
-    folder = Path(__file__).parents[2]
-    if (folder / "pyproject.toml").is_file():
-        return f"hatch-torch @ {folder.as_uri()}"
-    from importlib.metadata import version
-
-    return f"hatch-torch>={version('hatch-torch')}"
-
-
-def _advice(project: Project, layout: str, requirement: str) -> list[str]:
-    notes = []
-    if "file:" in requirement:
-        notes.append(
-            f"Warning: `{requirement}` is a local path, which teammates will not have. "
-            "Before you commit, change it to a git URL."
-        )
-    elif "@" not in requirement:
-        notes.append(
-            "Warning: hatch-torch is required by name, as it was installed. It is not on PyPI, so "
-            "make sure that only your own index can supply it, or change it to a git URL."
-        )
-    if layout != "shared lock" and origin.allows_older_python(project.requires_python):
-        notes.append(
-            f"Warning: the hook needs Python {origin.OLDEST_PYTHON} or newer, so "
-            f"{'installing from source' if layout == 'hook' else '`uv sync`'} fails on the older "
-            "ones that `requires-python` allows."
-        )
-    if layout == "hook":
-        notes.append(
-            "If others depend on this project by git URL, prefer `init --selector`: "
-            "this layout's pins would enter their locks."
-        )
-    elif layout == "selector":
-        notes.append(
-            f"Commit {SELECTOR_FOLDER}/. It serves uv only: `pip install .` does not see it."
-        )
-    return notes
 
 
 def plan_remove(project: Project) -> Changes:
     changes = Changes(project.root)
-    layout = layout_of(project)
-    if layout and not changes.restore_exactly():
-        _REMOVE[layout](changes)
+    if project.layout and not changes.restore_exactly():
+        _EDITORS[project.layout].remove(changes)
         changes.notes.append(
             "Any routing that `init` migrated is not restored; see version control."
         )
     return changes
 
 
-def clean_up(root: Path) -> None:
-    """Delete what hatch-torch generated. A `.torch` can also be torch's own cache."""
-    for folder in (root, root / SELECTOR_FOLDER):
-        shutil.rmtree(checkout.path(folder, "watch"), ignore_errors=True)
-        for name in (checkout.SOURCE, UNDO, memo.NAME, checkout.LAST, ".gitignore"):
-            Path(checkout.path(folder, name)).unlink(missing_ok=True)
-        with contextlib.suppress(OSError):
-            os.rmdir(checkout.path(folder))
+def delete_generated_files(root: Path) -> None:
+    folder.delete(root)
+    folder.delete(root / SELECTOR_FOLDER)
     with contextlib.suppress(OSError):
-        os.rmdir(root / SELECTOR_FOLDER)
+        (root / SELECTOR_FOLDER).rmdir()
+
+
+def _check_adoptable(project: Project) -> None:
+    has_table = project.get("project") is not None
+    dynamic = "dependencies" in (project.get("project", "dynamic") or [])
+    if project.get("tool", "poetry", "dependencies") and (dynamic or not has_table):
+        raise HatchTorchError(
+            "The dependencies are in [tool.poetry], which neither uv nor the hook reads. "
+            "Move them to [project] first. Nothing was changed."
+        )
+    if not has_table and not project.get("tool", "uv", "workspace"):
+        raise HatchTorchError(
+            "pyproject.toml has no [project] table. Declare the name, the version and the "
+            "dependencies there first. Nothing was changed."
+        )
+
+
+def _natural_layout(project: Project) -> Layout:
+    on_hatchling = project.get("build-system", "build-backend") == "hatchling.build"
+    uv = project.get("tool", "uv") or {}
+    is_one_package = "workspace" not in uv and uv.get("package", True)
+    return Layout.HOOK if on_hatchling and is_one_package else Layout.SELECTOR
+
+
+def _requirement_without_a_source() -> str:
+    """Run from a bare checkout, or installed by name, so from an index that the user trusts."""
+    checkout = Path(__file__).parents[2]
+    if (checkout / "pyproject.toml").is_file():
+        return f"hatch-torch @ {checkout.as_uri()}"
+    return f"hatch-torch>={version('hatch-torch')}"
+
+
+def _warnings(project: Project, layout: Layout, requirement: str) -> list[str]:
+    warnings = []
+    if "file:" in requirement:
+        warnings.append(
+            f"Warning: `{requirement}` is a local path, which teammates will not have. "
+            "Before you commit, change it to a git URL."
+        )
+    elif "@" not in requirement:
+        warnings.append(
+            "Warning: hatch-torch is required by name, as it was installed. It is not on PyPI, so "
+            "make sure that only your own index can supply it, or change it to a git URL."
+        )
+    if layout.has_hook and origin.allows_older_python(project.requires_python):
+        what = "installing from source" if layout is Layout.HOOK else "`uv sync`"
+        warnings.append(
+            f"Warning: the hook needs Python {origin.OLDEST_PYTHON} or newer, so {what} fails on "
+            "the older ones that `requires-python` allows."
+        )
+    return warnings

@@ -13,8 +13,8 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from hatch_torch.errors import HatchTorchError
-from hatch_torch.files import dig, parse_toml, read_text, read_toml
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.files import dig, parse_toml, read_text, read_toml
 
 Keys = Sequence[str]
 _HEADER = re.compile(r"\s*\[\[?([^\[\]=]+)\]\]?\s*(#.*)?")
@@ -22,6 +22,10 @@ _HEADER = re.compile(r"\s*\[\[?([^\[\]=]+)\]\]?\s*(#.*)?")
 
 def _key(name: str) -> str:
     return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else render(name)
+
+
+def _dotted(keys: Keys) -> str:
+    return ".".join(map(_key, keys))
 
 
 def render(value: Any, *, wrap: bool = False) -> str:
@@ -38,6 +42,18 @@ def render(value: Any, *, wrap: bool = False) -> str:
 
 def split_lines(text: str) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def _table_ends(lines: list[str]) -> dict[tuple[str, ...], int]:
+    """For each header, the number of the line after its last entry. () is the top level."""
+    header: tuple[str, ...] = ()
+    ends = {header: 0}
+    for number, line in enumerate(lines):
+        if found := _HEADER.fullmatch(line.rstrip("\n")):
+            header = tuple(part.strip(" \t\"'") for part in found[1].split("."))
+        if line.strip() and not line.lstrip().startswith("#"):
+            ends[header] = number + 1
+    return ends
 
 
 class Document:
@@ -57,11 +73,13 @@ class Document:
         ending = "\r\n" if self._original.count("\r\n") * 2 > self._original.count("\n") else "\n"
         out = [line.replace("\n", ending) for line in new]
         plain = [line.replace("\r\n", "\n") for line in old]
-        for i, j, size in difflib.SequenceMatcher(None, plain, new, False).get_matching_blocks():
-            out[j : j + size] = old[i : i + size]
+        matcher = difflib.SequenceMatcher(a=plain, b=new, autojunk=False)
+        for was_at, is_at, size in matcher.get_matching_blocks():
+            out[is_at : is_at + size] = old[was_at : was_at + size]
         return "".join(out)
 
     def _accept(self, keys: Keys, expected: dict[str, Any], attempts: Iterator[str]) -> None:
+        """Take the first attempt that parses to the expected data."""
         with contextlib.suppress(TOMLKitError, KeyError, ValueError):
             for text in attempts:
                 with contextlib.suppress(ValueError):
@@ -75,6 +93,7 @@ class Document:
         )
 
     def _expecting(self, keys: Keys, value: Any) -> dict[str, Any]:
+        """The data as it should be after an edit. None deletes the key."""
         data = table = copy.deepcopy(self.data)
         for key in keys[:-1]:
             table = table.setdefault(key, {})
@@ -95,32 +114,28 @@ class Document:
         edit(container, keys)
         yield tomlkit.dumps(document)
 
+    @property
+    def _terminated(self) -> str:
+        return self._text if self._text.endswith("\n") else f"{self._text}\n"
+
     def _appended(self, block: str) -> str:
-        text = self._text + "\n" * (not self._text.endswith("\n"))
-        return f"{text}\n{block}" if self._text else block
+        return f"{self._terminated}\n{block}" if self._text else block
 
     def _insertions(self, keys: Keys, value: Any) -> Iterator[str]:
-        """The new key under a new header, if one is allowed, or else in the nearest table."""
-        table, text = list(keys[:-1]), render(value, wrap=True)
-        lines = split_lines(self._text + "\n" * (not self._text.endswith("\n")))
-        ends: dict[tuple[str, ...], int] = {}
-        header: tuple[str, ...] = ()
-        end = 0
-        for number, line in enumerate([*lines, "[end]"]):
-            if found := _HEADER.fullmatch(line.rstrip("\n")):
-                ends[header] = end
-                header = tuple(part.strip(" \t\"'") for part in found[1].split("."))
-            if line.strip() and not line.lstrip().startswith("#"):
-                end = number + 1
+        """The new key under a new header, if one is allowed, or else in the nearest table.
+
+        tomlkit would do this too, but puts new tables in the middle of the file.
+        """
+        table, text = tuple(keys[:-1]), render(value, wrap=True)
+        lines = split_lines(self._terminated)
+        ends = _table_ends(lines)
         if value == {}:
-            yield self._appended(f"[{'.'.join(map(_key, keys))}]\n")
-        # tomlkit, the only parser on Python 3.10, would let a table be declared twice.
-        below = {header[: len(table) + 1] for header in ends}
-        if tuple(table) not in ends and all((*table, k) in below for k in self.get(*table) or ()):
-            yield self._appended(f"[{'.'.join(map(_key, table))}]\n{_key(keys[-1])} = {text}\n")
+            yield self._appended(f"[{_dotted(keys)}]\n")
+        if table not in ends:
+            yield self._appended(f"[{_dotted(table)}]\n{_key(keys[-1])} = {text}\n")
         depth = next(n for n in reversed(range(len(keys))) if tuple(keys[:n]) in ends)
-        end, entry = ends[tuple(keys[:depth])], f"{'.'.join(map(_key, keys[depth:]))} = {text}\n"
-        yield "".join([*lines[:end], entry, *lines[end:]])
+        end = ends[tuple(keys[:depth])]
+        yield "".join([*lines[:end], f"{_dotted(keys[depth:])} = {text}\n", *lines[end:]])
 
     def set(self, keys: Keys, value: Any) -> None:
         if self.get(*keys) == value:
@@ -178,6 +193,12 @@ class Document:
             self._accept(keys, expected, iter([self._appended(f"[[{'.'.join(keys)}]]\n{body}")]))
         except HatchTorchError:
             self.extend(keys, [table])
+
+    def discard(
+        self, keys: Keys, unwanted: Callable[[Any], bool], *, keep_empty: bool = False
+    ) -> None:
+        """Remove items from an array."""
+        self.revise(keys, lambda item: None if unwanted(item) else item, keep_empty=keep_empty)
 
     def revise(self, keys: Keys, change: Callable[[Any], Any], *, keep_empty: bool = False) -> None:
         """Map `change` over an array. Items that it turns into None are removed."""

@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from functools import cache
 
-from hatch_torch.catalog import rows
-from hatch_torch.machine import Gpu
-from hatch_torch.versions import Release, release
+from packaging.version import Version
+
+from hatch_torch.catalog.tables import rows
+from hatch_torch.model.machine import Gpu
+from hatch_torch.model.versions import numbers, release
 
 VENDORS = {"10de": "nvidia", "1002": "amd", "8086": "intel"}
 BRANDS = {"nvidia": "NVIDIA", "amd": "AMD", "intel": "Intel", "apple": "Apple"}
@@ -24,9 +26,10 @@ def identify(pci_id: str) -> Gpu | None:
     vendor = VENDORS.get(pci_id[:4])
     if vendor is None:
         return None
-    if row := _by_id().get(pci_id):
-        return Gpu(vendor, row[3], pci_id, row[1].strip("-") or None, row[2] == "integrated")
-    return Gpu(vendor, f"{BRANDS[vendor]} GPU {pci_id}", pci_id, None, vendor == "intel")
+    if pci_id not in _by_id():
+        return Gpu(vendor, f"{BRANDS[vendor]} GPU {pci_id}", pci_id, integrated=vendor == "intel")
+    _, arch, kind, name = _by_id()[pci_id]
+    return Gpu(vendor, name, pci_id, None if arch == "-" else arch, kind == "integrated")
 
 
 def completed(gpu: Gpu) -> Gpu:
@@ -35,31 +38,42 @@ def completed(gpu: Gpu) -> Gpu:
     return gpu._replace(arch=known.arch) if known and known.vendor == gpu.vendor else gpu
 
 
-def xpu_since(gpu: Gpu, system: str) -> Release | None:
+def xpu_since(gpu: Gpu, system: str) -> Version | None:
     """The first torch whose xpu build supports an Intel GPU."""
     for device, family, since, _ in rows("intel"):
         if gpu.pci_id == f"8086:{device}":
-            return None if family == "pvc" and system != "linux" else release(since) or None
+            linux_only = family == "pvc"
+            if not numbers(since) or (linux_only and system != "linux"):
+                return None
+            return release(since)
     # An id newer than the table: Intel keeps the Arc name for the GPUs that it supports.
-    return (2, 10) if re.search(r"\barc\b", gpu.name, re.IGNORECASE) else None
+    return Version("2.10") if re.search(r"\barc\b", gpu.name, re.IGNORECASE) else None
+
+
+def _model_words(name: str) -> list[str]:
+    words = re.findall(r"[a-z]+|\d+", name.lower())
+    return [word for word in words if word not in {*BRANDS, "geforce", "radeon", "tesla"}]
+
+
+def _closeness(wanted: list[str], title: list[str]) -> int:
+    """3 for the same words, 2 for a run of them, 1 for the same order with gaps, or else 0."""
+    if wanted == title:
+        return 3
+    if f" {' '.join(wanted)} " in f" {' '.join(title)} ":
+        return 2
+    remaining = iter(title)
+    return 1 if all(word in remaining for word in wanted) else 0
 
 
 def search(name: str) -> list[Gpu]:
     """The cards that best match a name as typed: 'rtx3090', 'RX 6700 XT'."""
-
-    def words(text: str) -> list[str]:
-        found = re.findall(r"[a-z]+|\d+", text.lower())
-        return [word for word in found if word not in {*BRANDS, "geforce", "radeon", "tesla"}]
-
-    wanted = words(name)
-    scored = []
-    for pci_id, _, _, title in rows("pci") if wanted else ():
-        have = words(title)
-        rest = iter(have)
-        if all(word in rest for word in wanted) and (gpu := identify(pci_id)):
-            adjacent = f" {' '.join(wanted)} " in f" {' '.join(have)} "
-            scored.append(((not adjacent, have != wanted), gpu))
-    if not scored and any(word.isdigit() for word in wanted[:-1]):  # '4060 Laptop GPU', 'A10 24GB'
+    wanted = _model_words(name)
+    if not wanted:
+        return []
+    scores = {row[0]: _closeness(wanted, _model_words(row[3])) for row in rows("pci")}
+    if best := max(scores.values()):
+        cards = [identify(pci_id) for pci_id, score in scores.items() if score == best]
+        return [card for card in cards if card]
+    if any(word.isdigit() for word in wanted[:-1]):  # '4060 Laptop GPU', 'A10 24GB'
         return search(" ".join(wanted[:-1]))
-    best = min((score for score, _ in scored), default=None)
-    return [gpu for score, gpu in scored if score == best]
+    return []

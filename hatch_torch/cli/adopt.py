@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from argparse import Namespace
 
 from hatch_torch.adopt import commands
 from hatch_torch.adopt.changes import Changes
-from hatch_torch.locate import require_project
+from hatch_torch.project.layout import Layout
+from hatch_torch.project.locate import require_project
 
 
 def _show(changes: Changes, *, dry_run: bool, done: str) -> None:
@@ -17,34 +17,37 @@ def _show(changes: Changes, *, dry_run: bool, done: str) -> None:
         print(note, file=sys.stderr if dry_run else sys.stdout)
 
 
+def _wanted_layout(args: Namespace) -> Layout | None:
+    if args.shared_lock:
+        return Layout.SHARED_LOCK
+    return Layout.SELECTOR if args.selector else None
+
+
 def init(args: Namespace) -> int:
-    if args.offline:
-        os.environ["UV_OFFLINE"] = "1"
-    project = require_project(adopted=False).workspace
-    wanted = "shared lock" if args.shared_lock else "selector" if args.selector else None
-    changes, layout = commands.plan_init(project, wanted)
+    project = require_project().workspace
+    changes, layout = commands.plan_init(project, _wanted_layout(args), offline=args.offline)
     names = ", ".join(changes.pending())
     if not names:
         print(f"Nothing to change: this project has the {layout} layout.")
         return 0
     if not args.dry_run:
-        changes.keep_a_way_back(first_time=commands.layout_of(project) is None)
+        changes.keep_a_way_back(first_time=project.layout is None)
         changes.apply()
-        if layout != "shared lock":
+        if layout.has_hook:
             changes.notes.append("Next: `uv sync`, then `uv run verify-torch`.")
     _show(changes, dry_run=args.dry_run, done=f"Wrote the {layout} layout to {names}.")
     return 0
 
 
 def remove(args: Namespace) -> int:
-    project = require_project(adopted=False).workspace
+    project = require_project().workspace
     changes = commands.plan_remove(project)
     if not changes.pending():
         print("Nothing to remove: this project does not use hatch-torch.")
         return 0
     if not args.dry_run:
         changes.apply()
-        commands.clean_up(project.root)
+        commands.delete_generated_files(project.root)
     _show(
         changes, dry_run=args.dry_run, done="Removed hatch-torch. Run `uv lock` if you have a lock."
     )

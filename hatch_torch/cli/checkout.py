@@ -7,34 +7,37 @@ import shlex
 from argparse import Namespace
 from pathlib import Path
 
-import hatch_torch
+from hatch_torch import api
+from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.cli.common import print_json
-from hatch_torch.deliver import sync as syncing
-from hatch_torch.errors import HatchTorchError
-from hatch_torch.locate import find_project, require_project
-from hatch_torch.machine import read_machine
-from hatch_torch.remembered import Use, read_last, write_choice
-from hatch_torch.settings import from_table, parse_backend
+from hatch_torch.install import sync as syncing
+from hatch_torch.model.machine_file import read_machine
+from hatch_torch.project.locate import find_project, require_adopted_project
+from hatch_torch.project.remembered import Use, choose_afresh, remember
+from hatch_torch.project.settings import from_table, parse_backend
+
+
+def _parse_target(target: str) -> Use:
+    try:
+        return Use(backend=parse_backend(target))
+    except ValueError as error:
+        looks_like_a_file = Path(target).suffix[1:].isalpha()  # unlike "rocm7.3"
+        if os.path.isfile(target) or looks_like_a_file:
+            return Use(machine=read_machine(target))
+        raise HatchTorchError(str(error)) from None
 
 
 def use(args: Namespace) -> int:
-    project = require_project(adopted=True)
-    try:
-        backend = parse_backend(args.target)
-    except ValueError as error:
-        if not os.path.isfile(args.target) and not Path(args.target).suffix[1:].isalpha():
-            raise HatchTorchError(str(error)) from None
-        machine = read_machine(args.target)
-        used, what = Use(machine=machine), f"installs for {machine}"
+    project = require_adopted_project()
+    used = _parse_target(args.target)
+    if used.backend == "auto":
+        choose_afresh(project.root)
+        what = "chooses afresh"
     else:
-        settings = from_table(project.table or {})._replace(backend=backend)
-        settings.check_supported()
-        used, what = Use(backend), f"uses {backend}"
-        if backend == "auto":
-            used, what = Use(token=os.urandom(8).hex()), "chooses afresh"
-            last = read_last(project.root)._replace(gpu_machine=None)
-            write_choice(project.root, last)
-    write_choice(project.root, used)
+        if used.backend:
+            from_table(project.hook_table or {})._replace(backend=used.backend).check_supported()
+        remember(project.root, used)
+        what = f"uses {used.backend}" if used.backend else f"installs for {used.machine}"
     print(f"From the next sync, this checkout {what}.")
     variable = "HATCH_TORCH_MACHINE" if used.machine else "HATCH_TORCH_BACKEND"
     if os.environ.get(variable):
@@ -43,13 +46,13 @@ def use(args: Namespace) -> int:
 
 
 def sync(args: Namespace) -> int:
-    project = require_project(syncing.folder(args.arguments), adopted=True)
-    return syncing.sync(project, args.arguments)
+    arguments = syncing.SyncArguments(args.arguments)
+    return syncing.sync(require_adopted_project(arguments.folder), arguments)
 
 
 def env(args: Namespace) -> int:
     project = find_project()
-    values = syncing.variables(project) if project else hatch_torch.choose(offline=True).env
+    values = syncing.variables(project) if project else api.choose(offline=True).env
     if args.json:
         print_json(values)
     else:

@@ -2,14 +2,35 @@
 
 from __future__ import annotations
 
+import argparse
 import io
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from hatch_torch.errors import HatchTorchError
+from hatch_torch.base.errors import HatchTorchError
+
+
+class _PrintVersion(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import version  # slow to import
+
+        print(parser.prog, version("hatch-torch"))
+        parser.exit()
+
+
+def add_common_options(parser: argparse.ArgumentParser, *, is_subcommand: bool = False) -> None:
+    parser.add_argument(
+        "-v",
+        "--verbose",
+        action="store_true",
+        default=argparse.SUPPRESS if is_subcommand else False,  # or it would undo an earlier -v
+        help="log each probe, request and child process",
+    )
+    if not is_subcommand:
+        parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
 
 
 def print_json(data: dict[str, Any]) -> None:
@@ -21,6 +42,12 @@ def print_section(title: str, texts: Iterable[str]) -> None:
         print(f"{title if number == 0 else '':<11}{line}")
 
 
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
 def guarded(
     program: str,
     action: Callable[[], int],
@@ -28,6 +55,7 @@ def guarded(
     as_json: bool,
     more_json: Callable[[str], dict[str, Any]] = lambda _: {},
 ) -> int:
+    """Run a command, and turn what may go wrong into one message and an exit status."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -8,54 +8,60 @@ from argparse import Namespace
 from itertools import groupby
 from pathlib import Path
 
-from hatch_torch.backends import toolkit
-from hatch_torch.cli.common import print_json, print_section
-from hatch_torch.cli.explain import decide
-from hatch_torch.confirm import Chooser
-from hatch_torch.errors import IndexFailure
+from hatch_torch.base.errors import IndexFailure
+from hatch_torch.cli.common import print_json, print_section, print_table
+from hatch_torch.environment.environment import Environment
+from hatch_torch.environment.installed_torch import find_torch
 from hatch_torch.lookup import binaries, table
 from hatch_torch.lookup import libtorch as archives
-from hatch_torch.settings import load
-from hatch_torch.verifier import installed
-from hatch_torch.versions import span, typed_specifier
+from hatch_torch.lookup.explanation import explain
+from hatch_torch.model.backends import toolkit
+from hatch_torch.model.versions import span, typed_specifier
+from hatch_torch.project.settings import load_settings
+from hatch_torch.resolve.torch_index import TorchIndex
 
 
-def _table(rows: list[table.Row]) -> list[tuple[str, ...]]:
-    """One line for each run of releases that say the same, newest first."""
+def _cells(row: table.Row) -> tuple[str, ...]:
+    build = row.build
+    code = [target for target in build.code if target not in build.broken]
+    code += [f"compute_{target}" for target in build.ptx]
+    return build.backend, build.platform, row.through or " ".join(code), build.standing
 
-    def cells(row: table.Row) -> tuple[str, ...]:
-        build = row.build
-        code = [target for target in build.code if target not in build.broken]
-        code += [f"compute_{target}" for target in build.ptx]
-        return build.backend, build.platform, row.through or " ".join(code), build.standing
 
-    ordered = sorted(rows, key=lambda row: (*cells(row)[:2], row.build.version))
-    runs = [([row.build.version for row in run], key) for key, run in groupby(ordered, cells)]
-    runs.sort(key=lambda run: (run[0][-1], toolkit(run[1][0]), run[1][1][0] == "l"), reverse=True)
-    return [(span(versions), *key) for versions, key in runs]
+def _lines(rows: list[table.Row]) -> list[tuple[str, ...]]:
+    """One line for each run of releases that say the same: newest first, and Linux first."""
+
+    def rank(run: list[table.Row]) -> tuple[object, ...]:
+        newest = run[-1].build
+        return newest.version, toolkit(newest.backend), newest.platform.startswith("linux")
+
+    ordered = sorted(rows, key=lambda r: (r.build.backend, r.build.platform, r.build.version))
+    runs = sorted((list(run) for _, run in groupby(ordered, _cells)), key=rank, reverse=True)
+    return [(span(row.build.version for row in run), *_cells(run[0])) for run in runs]
 
 
 def builds(args: Namespace) -> int:
     gpu = table.parse_gpu(args.gpu) if args.gpu is not None else None
     spec = typed_specifier(args.torch or "")
-    settings = load(None, offline=args.offline)
+    settings = load_settings(offline=args.offline)
     try:
-        known = table.published(Chooser(settings))
+        known = table.published(TorchIndex.of(settings))
     except IndexFailure as failure:
         if settings.index_url:
             raise
         print(f"{failure.cause}, so this is the catalog alone.", file=sys.stderr)
-        known = table.published(Chooser(settings._replace(offline=True)))
+        known = table.published(TorchIndex(None, offline=True))
     rows = list(table.rows(known, gpu, spec))
     if args.json:
         print_json({"gpu": gpu and gpu._asdict(), "builds": [row.to_json() for row in rows]})
         return 0
-    subject = f"{f' within torch{spec}' * bool(spec)}{f' for {gpu}' * bool(gpu)}"
-    print(f"Published builds{subject}:" if rows else f"There is no published build{subject}.")
-    lines = [("torch", "backend", "platform", "through" if gpu else "code", "known"), *_table(rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    for line in lines if rows else ():
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    subject = (f" within torch{spec}" if spec else "") + (f" for {gpu}" if gpu else "")
+    if not rows:
+        print(f"There is no published build{subject}.")
+        return 0
+    print(f"Published builds{subject}:")
+    header = ("torch", "backend", "platform", "through" if gpu else "code", "known")
+    print_table([header, *_lines(rows)])
     return 0
 
 
@@ -73,15 +79,16 @@ def inspect(args: Namespace) -> int:
         for kind in ("sass", "ptx"):
             print_section(kind.upper(), [", ".join(map(str, found.main(kind))) or "none"])
         partial = ", ".join(f"{name} ({count})" for name, count in found.partial.items())
-        print_section("Partial", [f"{partial}: a few kernels, not support"] * bool(partial))
+        if partial:
+            print_section("Partial", [f"{partial}: a few kernels, not support"])
     return 0
 
 
 def libtorch(args: Namespace) -> int:
-    machine, choice, _ = decide(args, use_pypi=False)
+    machine, choice = explain(args.torch, offline=args.offline, allow_pypi=False)
     url = archives.archive_url(machine, choice)
     commands = archives.commands(machine, url)
-    torch = installed.find_torch(installed.packages(), machine.platform)
+    torch = find_torch(Environment.current())
     prefix = torch and os.path.join(torch.folder, "share", "cmake")
     if args.json:
         paths = {"cmake_prefix_path": os.path.abspath("libtorch"), "installed_prefix_path": prefix}

@@ -6,58 +6,86 @@ import argparse
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
-from hatch_torch.cli.common import guarded
+from hatch_torch.base import log
+from hatch_torch.cli.common import add_common_options, guarded
 
-_FLAG = {"action": "store_true"}
+
+class _Command(NamedTuple):
+    module: str  # under cli/, with a function of the command's name
+    summary: str
+    options: tuple[str, ...] = ()
+
+
+def _flag(summary: str) -> dict[str, Any]:
+    return {"action": "store_true", "help": summary}
+
+
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "--json": {**_FLAG, "help": "print one JSON object"},
-    "--offline": {**_FLAG, "help": "make no connection"},
+    "--json": _flag("print one JSON object"),
+    "--offline": _flag("make no connection"),
+    "--selector": _flag("keep the hook in a sub-project, so that nothing is published"),
+    "--shared-lock": _flag("lock several backends side by side"),
+    "--dry-run": _flag("print the diff and change nothing"),
     "--torch": {"metavar": "SPEC", "help": "a version specifier, such as '>=2.4'"},
-    "--selector": {**_FLAG, "help": "keep the hook in a sub-project, so that nothing is published"},
-    "--shared-lock": {**_FLAG, "help": "lock several backends side by side"},
-    "--dry-run": {**_FLAG, "help": "print the diff and change nothing"},
     "--gpu": {"metavar": "ARCH", "help": "a compute capability, a gfx target or a card's name"},
     "target": {"metavar": "BACKEND|FILE|auto", "help": "a backend, a Machine file, or auto"},
     "path": {"metavar": "WHEEL|DIR", "help": "a torch wheel, or a folder with torch installed"},
 }
-# Each command's module under cli/, its help and its options.
 _COMMANDS = {
-    "init": (
+    "init": _Command(
         "adopt",
         "add hatch-torch to this project",
-        "--selector --shared-lock --dry-run --offline",
+        ("--selector", "--shared-lock", "--dry-run", "--offline"),
     ),
-    "remove": ("adopt", "take hatch-torch out of this project", "--dry-run"),
-    "detect": ("explain", "print this machine's hardware", "--json"),
-    "explain": ("explain", "the build for this machine, and why", "--torch --offline --json"),
-    "use": ("checkout", "remember a target for this checkout", "target"),
-    "sync": ("checkout", "`uv sync` for this machine; takes uv's arguments", ""),
-    "env": ("checkout", "print the variables that this machine's build needs", "--json"),
-    "builds": ("lookup", "which releases run on which GPUs", "--gpu --torch --offline --json"),
-    "inspect": ("lookup", "the GPU architectures in torch's binaries", "path --json"),
-    "libtorch": ("lookup", "the LibTorch archive for this machine", "--torch --offline --json"),
+    "remove": _Command("adopt", "take hatch-torch out of this project", ("--dry-run",)),
+    "detect": _Command("detect", "print this machine's hardware", ("--json",)),
+    "explain": _Command(
+        "explain", "the build for this machine, and why", ("--torch", "--offline", "--json")
+    ),
+    "use": _Command("checkout", "remember a target for this checkout", ("target",)),
+    "sync": _Command("checkout", "`uv sync` for this machine; takes what `uv sync --help` lists"),
+    "env": _Command("checkout", "print the variables that this machine's build needs", ("--json",)),
+    "builds": _Command(
+        "lookup", "which releases run on which GPUs", ("--gpu", "--torch", "--offline", "--json")
+    ),
+    "inspect": _Command("lookup", "the GPU architectures in torch's binaries", ("path", "--json")),
+    "libtorch": _Command(
+        "lookup", "the LibTorch archive for this machine", ("--torch", "--offline", "--json")
+    ),
 }
+_PASS_THROUGH = ("sync",)  # their arguments are another program's
 
 
-def _parse(words: list[str]) -> argparse.Namespace:
-    if words[:1] == ["sync"]:
-        return argparse.Namespace(command="sync", arguments=words[1:])
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="hatch-torch", description="Install the PyTorch build that really runs here."
     )
+    add_common_options(parser)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, (_, summary, options) in _COMMANDS.items():
-        if words and words[0] in _COMMANDS and words[0] != name:
-            continue
-        command = commands.add_parser(name, help=summary, description=summary)
-        for option in options.split():
-            command.add_argument(option, **_OPTIONS[option])
-    return parser.parse_args(words)
+    for name, command in _COMMANDS.items():
+        subparser = commands.add_parser(name, help=command.summary, description=command.summary)
+        for option in command.options:
+            subparser.add_argument(option, **_OPTIONS[option])
+        add_common_options(subparser, is_subcommand=True)
+    return parser
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    position = next((n for n, word in enumerate(words) if not word.startswith("-")), None)
+    if position is None or words[position] not in _PASS_THROUGH:
+        return _parser().parse_args(words)
+    ours, theirs = words[: position + 1], words[position + 1 :]
+    ours += [word for word in theirs if word in ("-h", "--help", "-v", "--verbose")]
+    args = _parser().parse_args(ours)
+    args.arguments = theirs
+    return args
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(list(sys.argv[1:] if argv is None else argv))
-    action = getattr(import_module(f"hatch_torch.cli.{_COMMANDS[args.command][0]}"), args.command)
+    log.configure(verbose=args.verbose)
+    module = import_module(f"hatch_torch.cli.{_COMMANDS[args.command].module}")
+    action = getattr(module, args.command)
     return guarded("hatch-torch", lambda: action(args), as_json=getattr(args, "json", False))

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import argparse
+import importlib
 import os
+import shlex
 import sys
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from hatch_torch.cli.common import guarded, print_json
-from hatch_torch.errors import HatchTorchError
-from hatch_torch.results import Check, Report
+from hatch_torch.base import log, processes
+from hatch_torch.cli.common import add_common_options, guarded, print_json
+from hatch_torch.environment.environment import Environment
+from hatch_torch.model.results import Check, Report
 from hatch_torch.verifier import checklist
+from hatch_torch.verifier.checklist import Examination
 
 _COLOURS = {"pass": 32, "warn": 33, "fail": 31, "skip": 2}
 _QUIET_SECONDS = 5  # in a log, say nothing unless it is slow
@@ -34,13 +38,14 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "--json": "print one JSON object",
     }.items():
         parser.add_argument(flag, action="store_true", help=summary)
+    add_common_options(parser)
     args = parser.parse_args(argv)
     if args.yes and not args.fix:
         parser.error("--yes goes with --fix")
     return args
 
 
-def _check(args: argparse.Namespace) -> Report:
+def _examine(args: argparse.Namespace) -> Examination:
     started, live = time.monotonic(), sys.stderr.isatty()
     shown = ""
 
@@ -55,8 +60,12 @@ def _check(args: argparse.Namespace) -> Report:
             print(f"{activity}...", file=sys.stderr, flush=True)
 
     try:
-        return checklist.run(
-            require=args.require, static=args.static, cpp=args.cpp, progress=progress
+        return checklist.examine(
+            Environment.current(),
+            require=args.require,
+            static=args.static,
+            cpp=args.cpp,
+            progress=progress,
         )
     finally:
         if live and shown:
@@ -85,48 +94,34 @@ def _agreed() -> bool:
     return sys.stdin is not None and sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
-def _repair(report: Report, args: argparse.Namespace) -> int | None:
+def _repair(examination: Examination, args: argparse.Namespace) -> int | None:
     """The installer's exit status, or None if nothing was run."""
-    import shlex
-    import subprocess
+    from hatch_torch.install.repair import plan_repair
 
-    from hatch_torch.verifier import fix
-
-    if args.offline:
-        os.environ.update(UV_OFFLINE="1", PIP_NO_INDEX="1")
-    repair = fix.plan(report)
+    repair = plan_repair(examination, offline=args.offline)
     if repair is None:
         print("No install can mend this, so nothing was changed.", file=sys.stderr)
         return None
-    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
-    settings = [f"{name}={shlex.quote(value)}" for name, value in repair.env.items()]
-    print(f"{report.verdict}\nTo fix it:", file=sys.stderr)
+    variables = [f"{name}={shlex.quote(value)}" for name, value in repair.variables.items()]
+    print(f"{examination.report.verdict}\nTo fix it:", file=sys.stderr)
     for command in repair.commands:
-        print(" ", *settings, join(command), file=sys.stderr, flush=True)
+        print(" ", *variables, processes.shown(command), file=sys.stderr, flush=True)
     if not args.yes and not _agreed():
         print("\nNothing was changed. In a script, pass --yes.", file=sys.stderr)
         return None
-    repair.prepare()
-    for command in repair.commands:
-        try:
-            # stdout is kept for the report.
-            status = subprocess.call(command, env={**os.environ, **repair.env}, stdout=sys.stderr)
-        except OSError as error:
-            raise HatchTorchError(f"Cannot run {command[0]}: {error.strerror}.") from None
-        if status:
-            print(f"The installer failed, with status {status}.", file=sys.stderr)
-            return status if status > 0 else 1
-    return 0
+    status = repair.run()
+    if status:
+        print(f"The installer failed, with status {status}.", file=sys.stderr)
+    return 1 if status < 0 else status
 
 
 def _verify(args: argparse.Namespace) -> int:
-    report = _check(args)
-    status = _repair(report, args) if args.fix and not report.ok else None
+    examination = _examine(args)
+    report = examination.report
+    status = _repair(examination, args) if args.fix and not report.ok else None
     if status == 0:
-        from importlib import invalidate_caches
-
-        invalidate_caches()
-        report = _check(args)
+        importlib.invalidate_caches()
+        report = _examine(args).report
     if args.json:
         print_json(report.to_json())
     else:
@@ -142,4 +137,5 @@ def _unchecked(message: str) -> dict[str, Any]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parse(argv)
+    log.configure(verbose=args.verbose)
     return guarded("verify-torch", lambda: _verify(args), as_json=args.json, more_json=_unchecked)

@@ -6,7 +6,7 @@ import enum
 import os
 import re
 
-from hatch_torch.files import PathLike
+from hatch_torch.base.files import PathLike
 
 
 class BuildKind(enum.Enum):

@@ -2,112 +2,108 @@
 
 from __future__ import annotations
 
-import glob
 from pathlib import Path
+from typing import NamedTuple
 
-from hatch_torch import checkout
-from hatch_torch.deliver import invocation, memo, origin, source
+from hatch_torch.base.errors import HatchTorchError, Refusal
+from hatch_torch.base.python import running_python
+from hatch_torch.deliver import origin, pins, routes_package
 from hatch_torch.deliver.build_kind import BuildKind
-from hatch_torch.deliver.memo import Delivery
-from hatch_torch.deliver.plan import Plan, Planner
-from hatch_torch.deliver.routes import segments
-from hatch_torch.deliver.situation import Situation
-from hatch_torch.errors import HatchTorchError, Refusal
-from hatch_torch.files import PathLike, dig
-from hatch_torch.probe.system import running_python
-from hatch_torch.project import Project
-from hatch_torch.record import Record
-from hatch_torch.remembered import read_use, write_choice
+from hatch_torch.deliver.invocation import Invocation
+from hatch_torch.deliver.planner import Plan, Planner
+from hatch_torch.model.record import Record
+from hatch_torch.model.results import PYPI
+from hatch_torch.model.routes import Route, segments
+from hatch_torch.project import folder
+from hatch_torch.project.checkout import Checkout
+from hatch_torch.project.project import Project
+from hatch_torch.project.remembered import read_use, remember, route_fingerprint
+from hatch_torch.resolve.locked import locked_choice
+from hatch_torch.resolve.requirements import Requirements
 
 
-def deliver(root: PathLike, kind: BuildKind) -> Delivery | None:
-    project = Project(Path(root))
-    settings = project.settings(
-        offline=bool({"--offline", "--no-index"} & {*invocation.arguments()})
-    )
+class Delivery(NamedTuple):
+    requirements: list[str]  # to add to the project's own
+    record: Record
+
+
+def deliver(root: Path, kind: BuildKind) -> Delivery | None:
+    """None when the backend is `none`."""
+    project, invocation = Project(root), Invocation.of_parent()
+    settings = project.settings(offline=invocation.offline)
     if settings.backend == "none":
         return None
-    ourselves = origin.for_install(dig(project.data, "build-system", "requires") or [])
-    ourselves = origin.where_it_runs(ourselves, project.requires_python)
-    now = Situation(project, settings, running_python())
+    ourselves = origin.for_install(project.get("build-system", "requires") or [])
+    checkout = Checkout(project, settings, running_python())
     record = Record(
-        now.machine,
-        requires=now.request(now.machine).torch,
+        checkout.machine,
+        requires=Requirements.of_checkout(checkout).request_for(checkout.machine).torch,
         named=settings.backend != "auto",
         backends=settings.backends,
     )
     if kind is BuildKind.UV_EDITABLE:
-        return _by_source(now, record, ourselves)
-    lines, record = _by_pins(now, record, kind)
-    return _delivery([*lines, ourselves], record)
+        delivery = _by_routes(checkout, record)
+    else:
+        delivery = _by_pins(checkout, record, kind, invocation)
+    delivery.requirements.append(origin.where_it_runs(ourselves, project.requires_python))
+    return delivery
 
 
-def _delivery(requirements: list[str], record: Record) -> Delivery:
-    return Delivery(requirements, record.dumps(), list(record.warnings))
-
-
-def _by_source(now: Situation, record: Record, ourselves: str) -> Delivery:
-    project = now.project
-    if "dependencies" not in (dig(project.data, "project", "dynamic") or []):
+def _by_routes(checkout: Checkout, record: Record) -> Delivery:
+    project = checkout.project
+    if "dependencies" not in (project.get("project", "dynamic") or []):
         raise HatchTorchError(
             'uv asks the hook only when [project] has dynamic = ["dependencies"]. '
             "Run `hatch-torch init` to add it."
         )
-    planner = Planner(now)
     record = record._replace(uv_project=str(project.workspace.root))
     try:
-        plan = planner.plan()
+        plan = Planner(checkout).plan()
     except Refusal as refusal:
-        if not now.torch_is_optional:
+        if not checkout.torch_is_optional:
             raise
-        routes, version = now.locked_routes, now.lock.version or planner.version
+        routes = checkout.locked_routes
+        version = checkout.lock.routes_version or routes_package.version_for(checkout)
         record = record._replace(warnings=(f"The optional torch will not work here. {refusal}",))
     else:
         routes, version = plan.routes, plan.version
         record = record.with_choice(plan.choice)._replace(accepts=plan.accepts)
-        _remember(now, plan)
-    lines = source.write(project.root, version, list(segments(routes, now.pythons)), now.needs)
-    checkout.watch(project.root, now.settings.machine_file)
-    delivery = _delivery([*lines, ourselves], record)
-    if project.is_selector and not project.dependencies:  # their URLs could hold credentials
-        delivery = delivery._replace(selector=project.data["project"])
-    if planner.as_locked and not now.machine.problems:
-        stated = now.settings.machine_file
-        patterns = [*project.inputs, *map(glob.escape, filter(None, [stated]))]
-        probed = None if stated or now.settings.machine else repr(now.machine)
-        memo.keep(project.root, delivery, patterns, probed)
-    return delivery
+        _remember(checkout, plan)
+    forks = segments(routes, checkout.pythons)
+    requirements = routes_package.write(project.root, version, forks, checkout.needs)
+    folder.watch(project.root, checkout.settings.machine_file)
+    return Delivery(requirements, record)
 
 
-def _remember(now: Situation, plan: Plan) -> None:
-    route = plan.routes.get(now.cell, ())
-    last = now.last._replace(
+def _remember(checkout: Checkout, plan: Plan) -> None:
+    root, route = checkout.project.root, plan.routes.get(checkout.slot, Route())
+    last = checkout.noting_the_gpu(plan.choice)._replace(
         label=plan.choice.label,
-        route=repr(route),
-        machine=repr(now.machine),
+        route=route_fingerprint(route),
+        machine=repr(checkout.machine),
         reasons=plan.choice.reasons,
-        fell_back=plan.fell_back if plan.choice.index_url == "pypi" else None,
+        fell_back=plan.fell_back if plan.choice.index_url == PYPI else None,
     )
-    if now.settings.backend == "auto":
-        last = last._replace(gpu_machine=now.gpu_machine(plan.choice))
     # A wish for a fresh choice stands until the lock has caught up with it.
-    if route == now.locked_route or not now.wants_fresh_choice or not now.lock.version:
-        token = read_use(now.project.root).token
-        last = last._replace(index_setting=now.settings.index_url, token=token)
-    write_choice(now.project.root, last)
+    lock_lags = bool(checkout.lock.routes_version) and route != checkout.locked_route
+    if not (checkout.wants_fresh_choice and lock_lags):
+        last = last._replace(index_setting=checkout.settings.index_url, token=read_use(root).token)
+    remember(root, last)
 
 
-def _by_pins(now: Situation, record: Record, kind: BuildKind) -> tuple[list[str], Record]:
-    from hatch_torch.deliver import pins
+def _by_pins(
+    checkout: Checkout, record: Record, kind: BuildKind, invocation: Invocation
+) -> Delivery:
+    follows_the_lock = kind is BuildKind.UV_WHEEL or checkout.settings.backend == "locked"
+    if follows_the_lock and (locked := locked_choice(checkout)):
+        record = record.with_choice(locked)._replace(accepts=f"=={locked.torch}")
+        if kind is BuildKind.UV_WHEEL:
+            record = record._replace(uv_project=str(checkout.project.workspace.root))
+        return Delivery(pins.from_lock(checkout), record)
 
-    by_lock = kind is BuildKind.UV_WHEEL or now.settings.backend == "locked"
-    if by_lock and (kept := now.kept()):
-        folder = str(now.project.workspace.root) if kind is BuildKind.UV_WHEEL else None
-        record = record.with_choice(kept)._replace(accepts=f"=={kept.torch}", uv_project=folder)
-        return pins.from_lock(now), record
-    choice, lines, warnings = pins.fresh(now)
-    if choice is None:
-        return lines, record._replace(warnings=tuple(warnings))
-    exact = any(line.startswith("torch") and " @ " in line for line in lines)
-    accepts = f"=={choice.torch}" if exact else choice.bounds
-    return lines, record.with_choice(choice.warn(*warnings))._replace(accepts=accepts)
+    pinned = pins.afresh(checkout, invocation)
+    if pinned.resolution is None:
+        return Delivery(pinned.requirements, record._replace(warnings=tuple(pinned.warnings)))
+    choice = pinned.resolution.choice.warn(*pinned.warnings)
+    accepts = f"=={choice.torch}" if pinned.resolution.is_listed else choice.bounds
+    return Delivery(pinned.requirements, record.with_choice(choice)._replace(accepts=accepts))

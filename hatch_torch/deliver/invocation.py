@@ -5,81 +5,112 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from hatch_torch.errors import HatchTorchError
-from hatch_torch.project import Need, parse_needs, requirement_lines
-from hatch_torch.wheels import normalized
+from packaging.utils import canonicalize_name
+
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.index.reader import folder_files, local_path
+from hatch_torch.index.wheels import File
+from hatch_torch.model.needs import Need
+from hatch_torch.project.needs import parse_needs
+from hatch_torch.project.requirements_file import read_requirements
+
+_REQUIREMENT_FLAGS = ("-r", "--requirement", "--requirements")
+_CONSTRAINT_FLAGS = ("-c", "--constraint", "--constraints")
 
 
-def arguments() -> list[str]:
-    try:
-        line = Path(f"/proc/{os.getppid()}/cmdline").read_bytes()
-    except OSError:
-        return []
-    words = os.fsdecode(line).split("\0")
-    if words[1:2] == ["run"]:  # past the first plain word they may be the user's program's
-        plain = (n for n, word in enumerate(words) if n > 1 and not word.startswith("-"))
-        words = words[: next(plain, len(words))]
-    return [part for word in words for part in (word.split("=", 1) if word[:2] == "--" else [word])]
+@dataclass(frozen=True)
+class Invocation:
+    words: Sequence[str] = ()  # with each flag apart from its value
+    folder: Path = Path()  # where the user stood
 
+    @classmethod
+    def of_parent(cls) -> Invocation:
+        if sys.platform != "linux":
+            return cls()
+        process = Path(f"/proc/{os.getppid()}")
+        try:
+            words = os.fsdecode((process / "cmdline").read_bytes()).split("\0")
+            return cls.parse(words, (process / "cwd").resolve(strict=True))
+        except OSError:
+            return cls()
 
-def _path(place: str) -> Path:
-    """A path or a file URL, from where the user stood."""
-    from hatch_torch.index import local_path
+    @classmethod
+    def parse(cls, command: Sequence[str], folder: Path) -> Invocation:
+        words: list[str] = []
+        for word in command:
+            if words[1:2] == ["run"] and not word.startswith("-"):
+                break  # from here on, they may be the user's program's
+            if word.startswith("--"):
+                words += word.split("=", 1)
+            elif re.match(r"-[rcf].", word):
+                words += [word[:2], word[2:]]
+            else:
+                words.append(word)
+        return cls(words, folder)
 
-    stood_in = Path(f"/proc/{os.getppid()}/cwd")
-    path = local_path(place) or Path(place)
-    return stood_in / path if stood_in.exists() else path
+    @property
+    def offline(self) -> bool:
+        return "--offline" in self.words or "--no-index" in self.words
 
+    def _path(self, place: str) -> Path:
+        return self.folder / (local_path(place) or place)
 
-def _paths(flags: Iterable[str], more: Iterable[str] = ()) -> list[Path]:
-    given = [value for flag, value in pairwise(arguments()) if flag in flags]
-    return [_path(place) for place in (*given, *more) if place]
+    def _paths(self, flags: Collection[str], more: Iterable[str] = ()) -> list[Path]:
+        given = [value for flag, value in pairwise(self.words) if flag in flags]
+        return [self._path(place) for place in (*given, *more) if place]
 
+    def wheelhouse(self) -> list[File]:
+        """The files in the local --find-links folders, if a backend's torch is among them."""
+        by_pip = os.environ.get("PIP_FIND_LINKS", "").split()
+        by_uv = os.environ.get("UV_FIND_LINKS", "").split(",")
+        folders = self._paths(("-f", "--find-links"), [*by_pip, *by_uv])
+        files = [file for folder in folders for file in folder_files(folder)]
+        return files if any(file.name == "torch" and file.backend for file in files) else []
 
-def _words(*variables: str) -> list[str]:
-    return [word for name in variables for word in os.environ.get(name, "").split()]
+    def extras(self, root: Path) -> set[str] | None:
+        """The extras asked of the project in `root`. None unless the command line plainly says."""
+        if {*_REQUIREMENT_FLAGS, "--extra", "--all-extras"} & set(self.words):
+            return None
+        extras: set[str] | None = None
+        for word in self.words:
+            place, _, listed = word.partition("[")
+            if place and os.path.realpath(self._path(place)) == os.path.realpath(root):
+                named = map(canonicalize_name, re.findall(r"[\w.-]+", listed))
+                extras = {*(extras or ()), *named}
+        return extras
 
-
-def find_links() -> list[Path]:
-    by_uv = os.environ.get("UV_FIND_LINKS", "").split(",")
-    return _paths(("-f", "--find-links"), [*_words("PIP_FIND_LINKS"), *by_uv])
-
-
-def extras(root: Path) -> set[str] | None:
-    """The extras asked of the project in `root`. None unless the command line plainly says."""
-    words = arguments()
-    if {"-r", "--requirement", "--requirements", "--extra", "--all-extras"} & {*words}:
-        return None
-    asked = [
-        listed
-        for place, _, listed in (word.partition("[") for word in words)
-        if place and os.path.realpath(_path(place)) == os.path.realpath(root)
-    ]
-    return set(map(normalized, re.findall(r"[\w.-]+", " ".join(asked)))) if asked else None
-
-
-def _lines(files: Iterable[Path]) -> Iterator[str]:
-    for file in files:
-        # Reading a pipe would take it from the installer, which reports a bad file by itself.
-        with contextlib.suppress(HatchTorchError):
-            yield from requirement_lines(file) if os.path.isfile(file) else ()
-
-
-def needs() -> Iterator[Need]:
-    """The user's own requirements and constraints on the stack, which a pin must not break."""
-    words = arguments()
-    required = [
+    def needs(self) -> list[Need]:
+        """The user's own requirements and constraints on the stack, which a pin must not break."""
+        variable = "PIP_CONSTRAINT" if "PIP_BUILD_TRACKER" in os.environ else "UV_CONSTRAINT"
+        constraint_files = self._paths(_CONSTRAINT_FLAGS, os.environ.get(variable, "").split())
+        requirement_files = self._paths(_REQUIREMENT_FLAGS)
         # After a flag, a bare name may be its value, as in `--no-binary torch`.
-        *(word for before, word in pairwise(words) if before[:1] != "-" or not word.isalpha()),
-        *_lines(_paths(("-r", "--requirement", "--requirements"))),
-    ]
-    variables = _words("PIP_CONSTRAINT" if "PIP_BUILD_TRACKER" in os.environ else "UV_CONSTRAINT")
-    constraints = _lines(_paths(("-c", "--constraint", "--constraints"), variables))
-    for lines, installs in ((required if "install" in words else (), True), (constraints, False)):
-        for line in lines:
+        required = [
+            word
+            for before, word in pairwise(self.words)
+            if not (before.startswith("-") and word.isalpha())
+        ]
+        constraints = []
+        # Reading a pipe would take it from the installer, which reports a bad file by itself.
+        for path in filter(os.path.isfile, [*requirement_files, *constraint_files]):
             with contextlib.suppress(HatchTorchError):
-                yield from parse_needs([line], installs=installs)
+                file = read_requirements(path, as_constraints=path not in requirement_files)
+                required += file.requirements
+                constraints += file.constraints
+        if "install" not in self.words:
+            required = []
+        return _valid_needs(required, installs=True) + _valid_needs(constraints, installs=False)
+
+
+def _valid_needs(lines: Iterable[str], *, installs: bool) -> list[Need]:
+    needs = []
+    for line in lines:
+        with contextlib.suppress(HatchTorchError):  # such as a folder named torch
+            needs += parse_needs([line], installs=installs)
+    return needs

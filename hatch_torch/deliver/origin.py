@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
-from hatch_torch.errors import HatchTorchError
-from hatch_torch.versions import allows
-from hatch_torch.wheels import name_of
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.model.needs import name_of
+from hatch_torch.model.versions import allows
 
 OLDEST_PYTHON = "3.10"
 
@@ -48,8 +48,10 @@ def installed_from() -> str | None:
     url = _without_credentials(data["url"])
     if vcs := data.get("vcs_info"):
         url = f"{vcs['vcs']}+{url}"
-        url += f"@{vcs['requested_revision']}" if vcs.get("requested_revision") else ""
-    url += f"#subdirectory={data['subdirectory']}" if data.get("subdirectory") else ""
+        if revision := vcs.get("requested_revision"):
+            url += f"@{revision}"
+    if subdirectory := data.get("subdirectory"):
+        url += f"#subdirectory={subdirectory}"
     return f"hatch-torch @ {url}"
 
 

@@ -100,9 +100,11 @@ def count_code(stream: IO[bytes]) -> Counter[Code]:
             found = _entry(cursor.peek(_ENTRY.size), room)
             if not found:
                 raise ValueError("its GPU code is damaged or truncated")
-            counts.update(filter(None, found[:1]))
-            cursor.skip(found[1])
-            room -= found[1]
+            code, size = found
+            if code:
+                counts[code] += 1
+            cursor.skip(size)
+            room -= size
     if cursor.size < declared:
         raise ValueError(f"it is truncated, with {cursor.size} of {declared} bytes")
     return counts

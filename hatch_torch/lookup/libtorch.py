@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from hatch_torch.backends import device_of
-from hatch_torch.errors import Refusal
-from hatch_torch.machine import Machine
-from hatch_torch.results import Choice
-from hatch_torch.versions import release
+from packaging.version import Version
+
+from hatch_torch.base.errors import Refusal
+from hatch_torch.model.backends import device_of
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.results import Choice
+from hatch_torch.model.versions import release
 
 BASE = "https://download.pytorch.org/libtorch"
 
@@ -14,12 +16,14 @@ BASE = "https://download.pytorch.org/libtorch"
 def archive_url(machine: Machine, choice: Choice) -> str:
     version, backend = choice.torch, choice.backend
     if machine.os == "macos":
-        arch = {"aarch64": "arm64-"}.get(machine.arch, "x86_64-")
-        if release(version) >= (2, 2) or machine.arch == "x86_64":
-            return f"{BASE}/cpu/libtorch-macos-{arch * (release(version) >= (2, 2))}{version}.zip"
+        if release(version) >= Version("2.2"):
+            arch = "arm64" if machine.arch == "aarch64" else "x86_64"
+            return f"{BASE}/cpu/libtorch-macos-{arch}-{version}.zip"
+        if machine.arch == "x86_64":
+            return f"{BASE}/cpu/libtorch-macos-{version}.zip"
     elif machine.platform == "linux-x86_64" and backend != "xpu":
         # Up to 2.7 the plain name is the pre-C++11 ABI, or is missing.
-        abi = "cxx11-abi-" * (release(version) < (2, 8))
+        abi = "cxx11-abi-" if release(version) < Version("2.8") else ""
         return f"{BASE}/{backend}/libtorch-{abi}shared-with-deps-{version}%2B{backend}.zip"
     elif machine.platform == "windows-x86_64" and device_of(backend) in ("cpu", "cuda"):
         return f"{BASE}/{backend}/libtorch-win-shared-with-deps-{version}%2B{backend}.zip"

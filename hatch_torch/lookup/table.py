@@ -6,13 +6,14 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from hatch_torch import catalog
-from hatch_torch.backends import device_of, toolkit
-from hatch_torch.catalog import Build, gpus, rules
-from hatch_torch.confirm import Chooser
-from hatch_torch.errors import HatchTorchError
-from hatch_torch.machine import Gpu, Machine
-from hatch_torch.versions import allows, dotted
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.catalog import builds as catalog
+from hatch_torch.catalog import gpus, rules
+from hatch_torch.catalog.builds import Build
+from hatch_torch.model.backends import toolkit
+from hatch_torch.model.machine import Gpu, Machine
+from hatch_torch.model.versions import allows
+from hatch_torch.resolve.torch_index import TorchIndex
 
 _HINT = "Give a compute capability such as 8.6, a gfx target such as gfx1100, or a card's name."
 
@@ -22,9 +23,9 @@ class Row(NamedTuple):
     through: str = ""  # how it runs on the GPU that was asked about
 
     def to_json(self) -> dict[str, Any]:
-        build, cuda = self.build, device_of(self.build.backend) == "cuda"
+        build, cuda = self.build, self.build.device == "cuda"
         return {
-            "torch": dotted(build.version),
+            "torch": str(build.version),
             "backend": build.backend,
             "platform": build.platform,
             "sass": list(map(int, build.code)) if cuda else [],
@@ -59,19 +60,20 @@ def _machine(platform: str) -> Machine:
     return Machine(system, arch, "3", nvidia_driver="9999")
 
 
-def published(chooser: Chooser) -> list[Build]:
+def published(index: TorchIndex) -> list[Build]:
     """The catalog's builds, and the newer ones that the index lists."""
-    builds = {(b.label, b.platform): b for b in catalog.old_builds()}
+    builds = catalog.old_builds()
     for platform in catalog.PLATFORMS:
-        known = catalog.builds_for(platform, "")
-        found = list(known)
-        if chooser.can_list and not platform.startswith("macos"):
+        known = catalog.builds_for(platform, python="")
+        builds += known
+        if index.can_list and platform in catalog.INDEX_PLATFORMS:
             machine = _machine(platform)
             current = {b.backend for b in known if catalog.is_recent(b) and not b.by_amd}
-            chooser.prefetch(current, ["torch"], machine.os)
-            found += [b for name in current for b in chooser.listed_builds(name, machine, known)]
-        builds.update(((b.label, platform), b) for b in found if b.exists == "yes")
-    return sorted(builds.values(), key=lambda b: (b.version, b.backend[:2], toolkit(b.backend)))
+            index.prefetch(current, ["torch"], machine.os)
+            for backend in current:
+                builds += index.builds(backend, machine, known)
+    distinct = {(build.label, build.platform): build for build in builds if build.is_published}
+    return sorted(distinct.values(), key=lambda b: (b.version, b.device, toolkit(b.backend)))
 
 
 def _through(build: Build, gpu: Gpu, pretend: str | None) -> str:
@@ -88,7 +90,7 @@ def _through(build: Build, gpu: Gpu, pretend: str | None) -> str:
 
 def rows(builds: list[Build], gpu: Gpu | None, spec: str) -> Iterator[Row]:
     for build in builds:
-        if not allows(spec, dotted(build.version)):
+        if not allows(spec, build.version):
             continue
         if gpu is None:
             yield Row(build)

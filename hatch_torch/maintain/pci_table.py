@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 from collections.abc import Iterator
 
-from hatch_torch import catalog
+from hatch_torch.base.files import read_text, write
+from hatch_torch.catalog import tables
 from hatch_torch.catalog.gpus import AMD_INTEGRATED
-from hatch_torch.files import read_text, write
 
 # Chip names as pci.ids spells them. The first match wins.
 NVIDIA = {
@@ -91,7 +90,7 @@ def devices(text: str) -> Iterator[tuple[str, str, str]]:
 
 
 def table(text: str) -> str:
-    intel = {row[0]: row[3] for row in catalog.rows("intel")}
+    intel = {row[0]: row[3] for row in tables.rows("intel")}
     lines = {}
     for vendor, device, title in devices(text):
         chips = {"10de": NVIDIA, "1002": AMD}.get(vendor, {})
@@ -117,4 +116,4 @@ def table(text: str) -> str:
 
 
 if __name__ == "__main__":
-    write(os.path.join(catalog.FOLDER, "pci.tsv"), table(read_text(sys.argv[1])))
+    write(tables.FOLDER / "pci.tsv", table(read_text(sys.argv[1])))

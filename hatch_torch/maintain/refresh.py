@@ -8,7 +8,6 @@ from __future__ import annotations
 import argparse
 import difflib
 import re
-import subprocess
 import sys
 import tempfile
 import zipfile
@@ -16,18 +15,22 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from hatch_torch import catalog, files, net
-from hatch_torch.backends import device_of
+from hatch_torch.base import files, processes
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.catalog.builds import INDEX_PLATFORMS, PLATFORMS
+from hatch_torch.catalog.stack import COMPANIONS
+from hatch_torch.catalog.tables import FOLDER, standing_of, value_of
 from hatch_torch.cli.common import guarded
-from hatch_torch.confirm import Chooser
-from hatch_torch.errors import HatchTorchError
-from hatch_torch.index import local_path
+from hatch_torch.index import http
+from hatch_torch.index.metadata import requirements
+from hatch_torch.index.reader import local_path
+from hatch_torch.index.wheels import File
 from hatch_torch.lookup.binaries import inspect
 from hatch_torch.maintain.tables import Table
-from hatch_torch.settings import load
-from hatch_torch.versions import Release, dotted, release
-from hatch_torch.wheel_metadata import requirements
-from hatch_torch.wheels import File
+from hatch_torch.model.backends import device_of
+from hatch_torch.model.versions import Numbers, dotted, numbers
+from hatch_torch.project.settings import load_settings
+from hatch_torch.resolve.torch_index import TorchIndex
 
 _MPS_FLOOR = re.compile(rb"MPS backend is supported on macOS (\d+\.\d+)", re.IGNORECASE)
 
@@ -37,7 +40,7 @@ def _measured(values: Iterable[object]) -> str:
 
 
 def _listed_facts(wheels: Sequence[File], platform: str) -> tuple[str, str]:
-    pythons = sorted({p for wheel in wheels for p in wheel.pythons}, key=lambda p: (release(p), p))
+    pythons = sorted({p for wheel in wheels for p in wheel.pythons}, key=lambda p: (numbers(p), p))
     floor = min(wheel.floor(platform) or () for wheel in wheels)
     return _measured(pythons), _measured([dotted(floor)]) if floor else "-"
 
@@ -48,10 +51,10 @@ class Refresh:
         self.builds = Table(folder / "builds.tsv", identity=(1, 2))
         self.pypi = Table(folder / "pypi.tsv", identity=(2, 4))
         self.companions = Table(folder / "companions.tsv", identity=())
-        self.chooser = Chooser(load(None), may_fall_back=False)
+        self.index = TorchIndex.of(load_settings())
 
     def _ours(self, listed: Iterable[File], platform: str) -> list[File]:
-        wheels = (file for file in listed if file.python and file.version == self.version)
+        wheels = (file for file in listed if file.is_wheel and str(file.public) == self.version)
         return [file for file in wheels if file.floor(platform) is not None]
 
     def _fetch(self, wheels: Sequence[File]) -> Path:
@@ -62,8 +65,8 @@ class Refresh:
         print(f"Fetching {paths[-1].name}", file=sys.stderr)
         partial = paths[-1].with_suffix(".part")
         with partial.open("wb") as spill:
-            if net.get(wheels[-1].url, spill=spill) is None:
-                raise net.failure(wheels[-1].url, "lists this file but does not serve it")
+            if http.get(wheels[-1].url, spill=spill) is None:
+                raise http.failure(wheels[-1].url, "lists this file but does not serve it")
         return partial.replace(paths[-1])
 
     def _add_build(self, backend: str, platform: str, wheels: Sequence[File]) -> None:
@@ -80,9 +83,9 @@ class Refresh:
         self.builds.put([self.version, backend, platform, "yes/m", *facts, *code])
 
     def from_pypi(self, url: str) -> None:
-        listed = self.chooser.reader.page(url, "torch").files
-        for platform in catalog.PLATFORMS:
-            by_floor: dict[Release | None, list[File]] = defaultdict(list)
+        listed = self.index.reader.page(url, "torch").files
+        for platform in PLATFORMS:
+            by_floor: dict[Numbers | None, list[File]] = defaultdict(list)
             for wheel in self._ours(listed, platform):
                 by_floor[wheel.floor(platform)].append(wheel)
             for wheels in by_floor.values():
@@ -100,30 +103,32 @@ class Refresh:
                     found = _MPS_FLOOR.search(archive.read("torch/lib/libtorch_cpu.dylib"))
                 mps = _measured([found[1].decode()]) if found else mps
         self.pypi.put([self.version, backend, platform, *_listed_facts(wheels, platform), mps])
-        if backend.endswith("/m") and device_of(backend[:-2]) == "cuda":
-            self._add_build(backend[:-2], platform, wheels)  # PyPI's wheel is that build
+        if standing_of(backend) == "measured" and device_of(value_of(backend)) == "cuda":
+            self._add_build(value_of(backend), platform, wheels)  # PyPI's wheel is that build
 
     def _add_companions(self, url: str) -> None:
         if not any(row[0] == self.version for row in self.pypi.rows):
             return
         row = self.companions.carried(self.version, lambda _: True) or [""] + ["/?"] * 3
-        for column, name in enumerate(catalog.COMPANIONS, 1):
-            newest = {f.number: f for f in self.chooser.reader.page(url, name).files if f.python}
+        for column, name in enumerate(COMPANIONS, 1):
+            listed = self.index.reader.page(url, name).files
+            newest = {f.public: f for f in listed if f.is_wheel and not f.version.is_prerelease}
             for number in sorted(newest)[-8:]:
                 pins = [r.specifier for r in requirements(newest[number]) if r.name == "torch"]
                 if pins and all(pin.contains(self.version) for pin in pins):
                     exact = any("==" in str(pin) for pin in pins)
-                    row[column] = _measured([("==" if exact else ">=") + dotted(number)])
+                    row[column] = _measured([("==" if exact else ">=") + str(number)])
                     break
         self.companions.put([self.version, *row[1:]])
 
     def from_index(self) -> None:
-        chooser = self.chooser
-        backends = {row[1] for row in self.builds.rows} | set(chooser.advertised)
-        chooser.prefetch(backends, ["torch"], "linux")
+        backends = {row[1] for row in self.builds.rows} | set(self.index.advertised)
+        self.index.prefetch(backends, ["torch"], "linux")
         for backend in sorted(backends):
-            listed = [f for f in chooser.listed(backend, "torch", "linux") if f.backend == backend]
-            for platform in catalog.PLATFORMS[:4]:
+            listed = [
+                f for f in self.index.listed(backend, "torch", "linux") if f.backend == backend
+            ]
+            for platform in INDEX_PLATFORMS:
                 if wheels := self._ours(listed, platform):
                     self._add_build(backend, platform, wheels)
 
@@ -131,7 +136,7 @@ class Refresh:
 def _default_index() -> str:
     """Whatever pip would use here."""
     command = [sys.executable, "-m", "pip", "download", "--help", "--isolated"]
-    text = subprocess.run(command, capture_output=True, text=True).stdout
+    text = processes.capture(command, seconds=60).stdout
     found = re.search(r"Index\s+\(default\s+([^)]+)\)", text)
     if not found:
         raise HatchTorchError("pip does not name its default index. Pass it with --pypi.")
@@ -141,9 +146,9 @@ def _default_index() -> str:
 def _refresh(args: argparse.Namespace, scratch: str) -> int:
     wheels = args.wheels or Path(scratch)
     wheels.mkdir(parents=True, exist_ok=True)
-    job = Refresh(args.version, args.catalog, wheels, args.inspect or catalog.PLATFORMS)
+    job = Refresh(args.version, args.catalog, wheels, args.inspect or PLATFORMS)
     job.from_pypi((args.pypi or _default_index()).rstrip("/"))
-    if job.chooser.can_list:
+    if job.index.can_list:
         job.from_index()
     tables = (job.builds, job.pypi, job.companions)
     if not any(table.touched for table in tables):
@@ -161,11 +166,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="refresh", description=__doc__)
     parser.add_argument("version")
     parser.add_argument("--write", action="store_true", help="apply the diff")
-    parser.add_argument("--catalog", type=Path, default=Path(catalog.FOLDER), metavar="DIR")
+    parser.add_argument("--catalog", type=Path, default=FOLDER, metavar="DIR")
     parser.add_argument("--pypi", metavar="URL", help="the default index, if not pip's")
     parser.add_argument("--wheels", type=Path, metavar="DIR", help="keep and reuse wheels here")
     parser.add_argument(
-        "--inspect", nargs="+", choices=catalog.PLATFORMS, help="fetch only these platforms' wheels"
+        "--inspect", nargs="+", choices=PLATFORMS, help="fetch only these platforms' wheels"
     )
     args = parser.parse_args(argv)
     with tempfile.TemporaryDirectory() as scratch:

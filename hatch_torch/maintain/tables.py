@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from hatch_torch.backends import toolkit
-from hatch_torch.catalog import STANDINGS
-from hatch_torch.files import read_text
-from hatch_torch.versions import release
+from hatch_torch.base.files import read_text
+from hatch_torch.catalog.tables import STANDINGS
+from hatch_torch.model.backends import toolkit
+from hatch_torch.model.versions import release
 
 
 def _strength(fact: str) -> int:

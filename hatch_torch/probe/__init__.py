@@ -6,27 +6,20 @@ file), then NVML and nvidia-smi for what those cannot tell, then signs of GPUs o
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import logging
 
+from hatch_torch.model.machine import Machine
+from hatch_torch.probe.linux import probe_linux
+from hatch_torch.probe.macos import probe_macos
 from hatch_torch.probe.system import System
+from hatch_torch.probe.windows import probe_windows
 
-if TYPE_CHECKING:
-    from hatch_torch.machine import Machine
+logger = logging.getLogger(__name__)
 
 
 def probe(system: System | None = None) -> Machine:
-    from hatch_torch.machine import Machine
-
     system = system or System()
-    machine = Machine(system.os, system.arch, system.python)
-    if system.os == "macos":
-        from hatch_torch.probe.macos import probe_macos
-
-        return probe_macos(system, machine)
-    if system.os == "windows":
-        from hatch_torch.probe.windows import probe_windows
-
-        return probe_windows(system, machine)
-    from hatch_torch.probe.linux import probe_linux
-
-    return probe_linux(system, machine)
+    fill_in = {"macos": probe_macos, "windows": probe_windows}.get(system.os, probe_linux)
+    machine = fill_in(system, Machine(system.os, system.arch, system.python))
+    logger.debug("Found %r", machine)
+    return machine

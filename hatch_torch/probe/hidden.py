@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from hatch_torch.model import problems
+from hatch_torch.model.problems import Problem
 from hatch_torch.probe.system import System
 
 
@@ -13,10 +15,10 @@ def in_container(system: System) -> bool:
     return any(name in system.env for name in names) or any(map(system.exists, marks))
 
 
-def sign(system: System) -> str | None:
+def sign(system: System) -> Problem | None:
     passed_in = system.env.get("NVIDIA_VISIBLE_DEVICES", "") not in ("", "void", "none")
     if passed_in or "NVIDIA_REQUIRE_CUDA" in system.env:
-        return "This is a CUDA image with no GPU passed in. Run it with `--gpus all`."
+        return problems.CUDA_IMAGE
     config = system.read(system.env.get("SLURM_CONF", "/etc/slurm/slurm.conf"))
     if config is not None:
         live = re.sub("#.*", "", config)
@@ -24,6 +26,4 @@ def sign(system: System) -> str | None:
     else:
         submitters = ("sbatch", "qsub", "bsub")
         cluster = "SLURM_JOB_ID" in system.env or any(map(system.which, submitters))
-    if cluster:
-        return "This is a cluster node without a GPU of its own. Run on a GPU node."
-    return None
+    return problems.LOGIN_NODE if cluster else None

@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from hatch_torch.catalog.gpus import AMD_INTEGRATED, identify
-from hatch_torch.machine import Gpu
+from hatch_torch.model.machine import Gpu
 from hatch_torch.probe.system import System
 
 ROOT = "/sys/class/kfd/kfd/topology/nodes"

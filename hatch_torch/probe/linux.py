@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import re
 
-from hatch_torch.machine import Gpu, Machine
+from hatch_torch.model import problems
+from hatch_torch.model.machine import Gpu, Machine
+from hatch_torch.model.problems import Problem
 from hatch_torch.probe import hidden, kfd, nvidia, pci
 from hatch_torch.probe.system import System
+from hatch_torch.probe.windows import from_wsl
 
 LIBRARY_FOLDERS = (
     "/usr/lib/x86_64-linux-gnu",
@@ -16,7 +19,6 @@ LIBRARY_FOLDERS = (
     "/usr/lib/wsl/lib",
     "/run/opengl-driver/lib",
 )
-NOT_PASSED_IN = "The GPU is not passed into this container. Start it with {}."
 _VERSION = r"[0-9]{1,6}\.[0-9]{1,6}(?:\.[0-9]{1,6})?"
 _TEGRA = {
     "tegra210": ("Jetson Nano", "5.3"),
@@ -39,13 +41,11 @@ def probe_linux(system: System, machine: Machine) -> Machine:
         nvidia_driver=_module_version(system),
     )
     machine = _amd(system, _jetson(system, machine, kernel))
-    machine = _nvidia(system, machine, ours, listed=bool(cards))
+    machine = _nvidia(system, machine, ours, sees_pci=bool(cards))
     if machine.wsl and not machine.gpus and system.exists("/dev/dxg"):
-        from hatch_torch.probe.windows import from_wsl
-
         machine = from_wsl(system, machine)
     if all(gpu.integrated for gpu in machine.gpus) and (sign := hidden.sign(system)):
-        machine = machine._replace(gpus_hidden=True, problems=(*machine.problems, sign))
+        machine = machine.with_problem(sign, hides_gpus=True)
     return machine
 
 
@@ -84,12 +84,12 @@ def _amd(system: System, machine: Machine) -> Machine:
     gpus = [measured.get(gpu.pci_id, gpu) for gpu in machine.gpus]
     gpus += [gpu for gpu in measured.values() if gpu not in gpus]
     machine = machine._replace(gpus=tuple(gpus))
-    if any(g.vendor == "amd" and not g.integrated for g in gpus) and not system.exists("/dev/kfd"):
-        if hidden.in_container(system):
-            problem = NOT_PASSED_IN.format("`--device /dev/kfd --device /dev/dri`")
-            return machine._replace(gpus_hidden=True, problems=(problem,))
-        return machine._replace(problems=("/dev/kfd is missing. Load the amdgpu kernel driver.",))
-    return machine
+    has_a_card = any(gpu.vendor == "amd" and not gpu.integrated for gpu in gpus)
+    if not has_a_card or system.exists("/dev/kfd"):
+        return machine
+    if hidden.in_container(system):
+        return machine.with_problem(problems.AMD_NOT_PASSED_IN, hides_gpus=True)
+    return machine.with_problem(problems.NO_KFD)
 
 
 def driver_library(system: System) -> str | None:
@@ -97,35 +97,43 @@ def driver_library(system: System) -> str | None:
     return next(filter(system.exists, paths), None)
 
 
-def _nvidia(system: System, machine: Machine, cards: list[pci.Card], *, listed: bool) -> Machine:
-    gpus = [gpu for gpu in machine.gpus if gpu.vendor == "nvidia"]
-    library = driver_library(system)
-    problem = None
-    if any(card.driver == "nouveau" for card in cards):
-        problem = "The nouveau driver holds the NVIDIA GPU, and has no CUDA. Install NVIDIA's."
-    elif machine.jetson_l4t or machine.wsl:
-        pass  # neither has the usual module or device nodes
-    elif (gpus or machine.nvidia_driver) and hidden.in_container(system):
-        if not system.exists("/dev/nvidiactl"):
-            problem = NOT_PASSED_IN.format("`--gpus all`")
-            machine = machine._replace(gpus_hidden=True)
-    elif gpus and not machine.nvidia_driver and not system.exists("/dev/nvidiactl"):
-        problem = nvidia.NOT_LOADED
-    if not problem and library and machine.nvidia_driver and not machine.jetson_l4t:
-        installed = re.search(rf"so\.({_VERSION})$", system.link_name(library) or "")
-        if installed and installed[1] != machine.nvidia_driver:
-            problem = nvidia.MISMATCH
-    if problem:
-        return nvidia.with_answer(machine, nvidia.Answer(problem=problem))
+def _nvidia(system: System, machine: Machine, cards: list[pci.Card], *, sees_pci: bool) -> Machine:
+    """Go by the files where they tell enough, since asking the driver is slow and may hang."""
+    if problem := _unreachable_driver(system, machine, cards) or _stale_module(system, machine):
+        hides_gpus = problem.not_passed_in or not nvidia.gpus_of(machine)
+        return machine.with_problem(problem, hides_gpus=hides_gpus)
+    if nvidia.gpus_of(machine):
+        if nvidia.is_fully_known(machine):
+            return machine
+        return nvidia.with_answer(machine, nvidia.ask(system))
 
-    if gpus:
-        incomplete = not machine.nvidia_driver or not all(gpu.arch for gpu in gpus)
-    else:  # WSL2 and some sandboxes have a driver but no PCI view
-        driven = machine.nvidia_driver or system.exists("/dev/nvidiactl")
-        incomplete = bool(driven or (not listed and (library or system.which("nvidia-smi"))))
-    if not incomplete:
+    # WSL2 and some sandboxes have a driver but no PCI view.
+    driver_runs = machine.nvidia_driver or system.exists("/dev/nvidiactl")
+    may_have_one = not sees_pci and (driver_library(system) or system.which("nvidia-smi"))
+    if not driver_runs and not may_have_one:
         return machine
     answer = nvidia.ask(system)
-    if not gpus and not answer.gpus and not answer.problem and machine.nvidia_driver:
-        answer = answer._replace(problem="The NVIDIA driver is loaded, but shows no GPU here.")
+    if machine.nvidia_driver and not answer.gpus and not answer.problem:
+        answer = answer._replace(problem=problems.DRIVER_SHOWS_NO_GPU)
     return nvidia.with_answer(machine, answer)
+
+
+def _unreachable_driver(system: System, machine: Machine, cards: list[pci.Card]) -> Problem | None:
+    if any(card.driver == "nouveau" for card in cards):
+        return problems.NOUVEAU
+    has_no_nodes_anyway = machine.jetson_l4t or machine.wsl
+    if has_no_nodes_anyway or system.exists("/dev/nvidiactl"):
+        return None
+    gpus = nvidia.gpus_of(machine)
+    if (gpus or machine.nvidia_driver) and hidden.in_container(system):
+        return problems.NVIDIA_NOT_PASSED_IN
+    return problems.MODULE_NOT_LOADED if gpus and not machine.nvidia_driver else None
+
+
+def _stale_module(system: System, machine: Machine) -> Problem | None:
+    """After an upgrade with no reboot, the library is newer than the loaded module."""
+    library = driver_library(system)
+    if not library or not machine.nvidia_driver or machine.jetson_l4t:
+        return None
+    installed = re.search(rf"so\.({_VERSION})$", system.link_name(library) or "")
+    return problems.DRIVER_MISMATCH if installed and installed[1] != machine.nvidia_driver else None

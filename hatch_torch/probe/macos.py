@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-import re
-
-from hatch_torch.machine import Gpu, Machine
+from hatch_torch.model.machine import Gpu, Machine
+from hatch_torch.model.versions import numbers
 from hatch_torch.probe.system import System
+
+
+def _from_kernel(darwin: str) -> str | None:
+    """Darwin 20 to 24 are macOS 11 to 15. From Darwin 25 on, macOS is one ahead."""
+    major = numbers(darwin)[0] if numbers(darwin) else 0
+    if major < 20:
+        return None
+    return f"{major - 9 if major < 25 else major + 1}.0"
 
 
 def probe_macos(system: System, machine: Machine) -> Machine:
     version = system.sysctl("kern.osproductversion")
     if version in (None, "10.16"):  # the alias that old programs are given for 11 and later
-        darwin = int((re.match(r"\d+", system.sysctl("kern.osrelease") or "") or "0")[0])
-        version = f"{darwin + 1 if darwin >= 25 else darwin - 9}.0" if darwin >= 20 else None
+        version = _from_kernel(system.sysctl("kern.osrelease") or "")
     machine = machine._replace(
         os_version=version, rosetta=system.sysctl("sysctl.proc_translated") == "1"
     )

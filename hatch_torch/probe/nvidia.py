@@ -5,46 +5,54 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from hatch_torch.catalog.gpus import identify
-from hatch_torch.machine import Gpu, Machine
+from hatch_torch.catalog.gpus import completed
+from hatch_torch.model import problems
+from hatch_torch.model.machine import Gpu, Machine
+from hatch_torch.model.problems import Problem
 from hatch_torch.probe.system import Outcome, System
 
-MISMATCH = "The loaded NVIDIA kernel module and its libraries differ in version. Reboot."
-NOT_LOADED = "The NVIDIA kernel module is not loaded. Install the driver, or reboot if it is new."
 # NVML's error codes, which nvidia-smi also exits with.
 _PROBLEMS = {
-    4: "This user may not query the NVIDIA driver. Check the permissions of /dev/nvidia*.",
-    9: NOT_LOADED,
-    15: "The NVIDIA GPU has fallen off the bus. Reboot, and check its power and cooling.",
-    17: "The operating system blocks access to the NVIDIA GPU. Ask its administrator.",
-    18: MISMATCH,
+    4: problems.NO_PERMISSION,
+    9: problems.MODULE_NOT_LOADED,
+    15: problems.OFF_THE_BUS,
+    17: problems.BLOCKED,
+    18: problems.DRIVER_MISMATCH,
 }
 _NO_DEVICES, _NO_LIBRARY = 6, 12
+_ROW = re.compile(
+    r"(?P<name>.+?), (?:0x(?P<device>[0-9a-f]{4})10de|\[?N/A\]?|0x\w+), (?P<driver>[^,]+)"
+    r"(?:, (?P<arch>[^,]+))?",
+    re.IGNORECASE,
+)
 
 
 class Answer(NamedTuple):
     gpus: tuple[Gpu, ...] = ()
     driver: str | None = None
-    problem: str | None = None
+    problem: Problem | None = None
+
+
+def gpus_of(machine: Machine) -> list[Gpu]:
+    return [gpu for gpu in machine.gpus if gpu.vendor == "nvidia"]
+
+
+def is_fully_known(machine: Machine) -> bool:
+    return bool(machine.nvidia_driver) and all(gpu.arch for gpu in gpus_of(machine))
 
 
 def parse_rows(output: str) -> Answer:
     """Rows like `NVIDIA GeForce RTX 3080 Ti, 0x220810DE, 591.44, 8.6`. Any field may be [N/A]."""
     gpus, driver = [], None
     for line in output.splitlines():
-        row = re.fullmatch(
-            r"(.+?), (?:0x([0-9a-f]{4})10de|\[?N/A\]?|0x\w+), ([^,]+)(?:, ([^,]+))?",
-            line.strip(),
-            re.IGNORECASE,
-        )
+        row = _ROW.fullmatch(line.strip())
         if not row:
             continue
-        pci_id = row[2] and f"10de:{row[2].lower()}"
-        known = identify(pci_id) if pci_id else None
-        measured = re.fullmatch(r"\d{1,2}\.\d", row[4] or "", re.ASCII)
-        arch = measured[0] if measured else known.arch if known else None
-        gpus.append(Gpu("nvidia", row[1].removeprefix("NVIDIA "), pci_id, arch))
-        driver = row[3] if re.fullmatch(r"\d{1,6}(\.\d{1,6})+", row[3], re.ASCII) else driver
+        pci_id = f"10de:{row['device'].lower()}" if row["device"] else None
+        arch = row["arch"] if re.fullmatch(r"\d{1,2}\.\d", row["arch"] or "", re.ASCII) else None
+        gpus.append(completed(Gpu("nvidia", row["name"].removeprefix("NVIDIA "), pci_id, arch)))
+        if re.fullmatch(r"\d{1,6}(\.\d{1,6})+", row["driver"], re.ASCII):
+            driver = row["driver"]
     return Answer(tuple(gpus), driver)
 
 
@@ -79,21 +87,18 @@ def ask(system: System) -> Answer:
             return Answer(problem=_PROBLEMS[code])
     if codes == [_NO_LIBRARY] or codes[-1] == _NO_DEVICES:
         return Answer()
-    how = "hung" if None in codes else "failed"
-    return Answer(problem=f"NVIDIA's tools {how} when asked for the GPUs. Check `nvidia-smi`.")
+    return Answer(problem=problems.TOOLS_HUNG if None in codes else problems.TOOLS_FAILED)
 
 
 def with_answer(machine: Machine, answer: Answer) -> Machine:
     """Merge the tools' answer into what the files showed. A failure never means 'no GPU'."""
-    gpus = machine.gpus
     if answer.gpus:
         told = {gpu.pci_id for gpu in answer.gpus}
-        kept = [g for g in gpus if g.vendor != "nvidia" or (g.arch and g.pci_id not in told)]
-        gpus = (*answer.gpus, *kept)
-    seen = any(gpu.vendor == "nvidia" for gpu in gpus)
-    return machine._replace(
-        gpus=gpus,
-        nvidia_driver=machine.nvidia_driver or answer.driver,
-        gpus_hidden=machine.gpus_hidden or bool(answer.problem and not seen),
-        problems=tuple(dict.fromkeys(filter(None, (*machine.problems, answer.problem)))),
-    )
+        kept = [
+            g for g in machine.gpus if g.vendor != "nvidia" or (g.arch and g.pci_id not in told)
+        ]
+        machine = machine._replace(gpus=(*answer.gpus, *kept))
+    machine = machine._replace(nvidia_driver=machine.nvidia_driver or answer.driver)
+    if answer.problem:
+        return machine.with_problem(answer.problem, hides_gpus=not gpus_of(machine))
+    return machine

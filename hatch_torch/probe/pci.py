@@ -6,10 +6,11 @@ import re
 from typing import NamedTuple
 
 from hatch_torch.catalog.gpus import identify
-from hatch_torch.machine import Gpu
+from hatch_torch.model.machine import Gpu
 from hatch_torch.probe.system import System
 
 ROOT = "/sys/bus/pci/devices"
+_DISPLAY, _ACCELERATOR = "03", "12"
 
 
 class Card(NamedTuple):
@@ -18,18 +19,20 @@ class Card(NamedTuple):
 
 
 def cards(system: System) -> list[Card]:
-    found = []
-    for address in system.listdir(ROOT):
+    found = (_card_at(system, f"{ROOT}/{address}") for address in system.listdir(ROOT))
+    return [card for card in found if card]
 
-        def field(name: str, address: str = address) -> str:
-            text = system.read(f"{ROOT}/{address}/{name}") or ""
-            return text.strip().lower().removeprefix("0x")
 
-        kind = field("class")
-        # AMD's MI300 is an accelerator, not a display. So are Intel's NPUs, which are no GPUs.
-        if not (kind.startswith("03") or (kind.startswith("12") and field("vendor") == "1002")):
-            continue
-        pci_id = f"{field('vendor')}:{field('device')}"
-        if re.fullmatch("[0-9a-f]{4}:[0-9a-f]{4}", pci_id) and (gpu := identify(pci_id)):
-            found.append(Card(gpu, system.link_name(f"{ROOT}/{address}/driver")))
-    return found
+def _card_at(system: System, folder: str) -> Card | None:
+    def field(name: str) -> str:
+        return (system.read(f"{folder}/{name}") or "").strip().lower().removeprefix("0x")
+
+    device_class = field("class")[:2]
+    # AMD's MI300 is an accelerator, not a display. So are Intel's NPUs, which are no GPUs.
+    if device_class != _DISPLAY and not (
+        device_class == _ACCELERATOR and field("vendor") == "1002"
+    ):
+        return None
+    pci_id = f"{field('vendor')}:{field('device')}"
+    gpu = identify(pci_id) if re.fullmatch("[0-9a-f]{4}:[0-9a-f]{4}", pci_id) else None
+    return Card(gpu, system.link_name(f"{folder}/driver")) if gpu else None

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hatch_torch.markers import ARCH_ALIASES
+from hatch_torch.base.processes import run_with_deadline
+from hatch_torch.base.python import running_python
+from hatch_torch.model.markers import ARCH_ALIASES
 
 TOOL_SECONDS = 9.0  # for all tools together
+logger = logging.getLogger(__name__)
 
 
 class Outcome(NamedTuple):
     code: int | None  # None when it hung
     output: str
-
-
-def running_python() -> str:
-    free_threaded = "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version
-    return f"3.{sys.version_info.minor}{'t' * free_threaded}"
 
 
 class System:
@@ -38,9 +37,12 @@ class System:
     def read(self, path: str) -> str | None:
         try:
             with open(path, encoding="utf-8", errors="replace") as file:
-                return file.read(2**20)
-        except OSError:
+                text = file.read(2**20)
+        except OSError as error:
+            logger.debug("%s: %s", path, error.strerror)
             return None
+        logger.debug("%s: read", path)
+        return text
 
     def listdir(self, path: str) -> list[str]:
         try:
@@ -49,7 +51,9 @@ class System:
             return []
 
     def exists(self, path: str) -> bool:
-        return os.path.exists(path)
+        found = os.path.exists(path)
+        logger.debug("%s: %s", path, "there" if found else "absent")
+        return found
 
     def may_use(self, path: str) -> bool:
         return os.access(path, os.R_OK | os.W_OK)
@@ -74,11 +78,14 @@ class System:
     def sysctl(self, name: str) -> str | None:
         from hatch_torch.probe.native import sysctl
 
-        return sysctl(name)
+        value = sysctl(name)
+        logger.debug("sysctl %s: %s", name, value)
+        return value
 
     def display_adapters(self) -> list[dict[str, str]] | None:
         from hatch_torch.probe.native import display_adapters
 
+        logger.debug("Listing the display adapters")
         return display_adapters()
 
     def nvml(self) -> Outcome:
@@ -88,8 +95,6 @@ class System:
 
     def run(self, command: Sequence[str], share: float = 1) -> Outcome:
         """Run a tool for at most a share of the time that is left."""
-        from hatch_torch.processes import run_with_deadline
-
         started = time.monotonic()
         try:
             code, output = run_with_deadline(command, max(0, self._budget * share))

@@ -6,7 +6,8 @@ import json
 import re
 
 from hatch_torch.catalog.gpus import identify
-from hatch_torch.machine import Machine
+from hatch_torch.model import problems
+from hatch_torch.model.machine import Machine
 from hatch_torch.probe import nvidia
 from hatch_torch.probe.system import System
 
@@ -15,7 +16,6 @@ _QUERY = (
     "Get-CimInstance Win32_VideoController | Select-Object Name,PNPDeviceID,DriverVersion"
     " | ConvertTo-Json -Compress"
 )
-_UNLISTED = "Windows' display adapters could not be listed. Check Device Manager."
 
 
 def nvidia_version(text: str) -> str | None:
@@ -36,14 +36,12 @@ def _with_adapters(machine: Machine, adapters: list[dict[str, str]]) -> Machine:
         gpu = identify(f"{found[1]}:{found[2]}") if found else None
         if not gpu:
             continue
-        name = str(adapter.get("Name") or "Microsoft")
-        gpu = (
-            gpu if name.startswith("Microsoft") else gpu._replace(name=name.removeprefix("NVIDIA "))
-        )
+        name = str(adapter.get("Name") or "")
+        if name and not name.startswith("Microsoft"):  # its basic driver does not know the card
+            gpu = gpu._replace(name=name.removeprefix("NVIDIA "))
         machine = machine._replace(gpus=(*machine.gpus, gpu))
-        if gpu.vendor == "nvidia" and (
-            version := nvidia_version(str(adapter.get("DriverVersion")))
-        ):
+        version = nvidia_version(str(adapter.get("DriverVersion")))
+        if gpu.vendor == "nvidia" and version:
             machine = machine._replace(nvidia_driver=version)
     return machine
 
@@ -51,15 +49,11 @@ def _with_adapters(machine: Machine, adapters: list[dict[str, str]]) -> Machine:
 def probe_windows(system: System, machine: Machine) -> Machine:
     adapters = system.display_adapters()
     machine = _with_adapters(machine, adapters or [])
-    cards = [gpu for gpu in machine.gpus if gpu.vendor == "nvidia"]
-    if cards:
-        incomplete = not machine.nvidia_driver or not all(gpu.arch for gpu in cards)
-    else:
-        incomplete = adapters is None
+    incomplete = not nvidia.is_fully_known(machine) if nvidia.gpus_of(machine) else adapters is None
     if incomplete:
         machine = nvidia.with_answer(machine, nvidia.ask(system))
     if adapters is None and not machine.gpus:
-        machine = machine._replace(gpus_hidden=True, problems=(*machine.problems, _UNLISTED))
+        machine = machine.with_problem(problems.ADAPTERS_UNLISTED, hides_gpus=True)
     return machine
 
 
@@ -74,6 +68,6 @@ def from_wsl(system: System, machine: Machine) -> Machine:
     except ValueError:
         found = None
     if not isinstance(found, dict | list):
-        return machine._replace(gpus_hidden=True, problems=(*machine.problems, _UNLISTED))
+        return machine.with_problem(problems.ADAPTERS_UNLISTED, hides_gpus=True)
     adapters = found if isinstance(found, list) else [found]
     return _with_adapters(machine, [a for a in adapters if isinstance(a, dict)])

@@ -16,7 +16,6 @@ from importlib.util import find_spec
 from typing import Any
 
 MARK = "@hatch-torch "
-COMPANIONS = ("torchvision", "torchaudio", "torchcodec", "triton")
 
 
 def _say(**event: Any) -> None:
@@ -61,13 +60,10 @@ def _numpy() -> str:
     return str(numpy.__version__)
 
 
-def _companion(name: str, static: bool) -> str:
+def _companion(name: str, smoke_test: str) -> str:
     module = import_module(name)
-    if hasattr(getattr(module, "ops", None), "nms") and not static:
-        # An old torchvision imports even without its compiled operators.
-        import torch
-
-        module.ops.nms(torch.tensor([[0.0, 0.0, 1.0, 1.0]]), torch.ones(1), 0.5)
+    if smoke_test:
+        eval(smoke_test, {"torch": sys.modules["torch"], name: module})
     return str(getattr(module, "__version__", ""))
 
 
@@ -143,9 +139,9 @@ def main() -> None:
         return
     if find_spec("numpy"):
         step("numpy", _numpy)
-    for name in COMPANIONS:
+    for name, smoke_test in plan["companions"].items():
         if (spec := find_spec(name)) and spec.has_location:  # an uninstall can leave a bare folder
-            step(name, partial(_companion, name, plan["static"]))
+            step(name, partial(_companion, name, "" if plan["static"] else smoke_test))
     if not plan["static"]:
         step("cpu", partial(_compute, "cpu"))
         for device in step("devices", _devices) or ():

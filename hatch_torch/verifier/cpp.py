@@ -10,15 +10,14 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from hatch_torch.backends import toolkit
-from hatch_torch.processes import Child, run_with_deadline
-from hatch_torch.results import Check
-from hatch_torch.verifier import FIX
+from hatch_torch.base.processes import Child, run_with_deadline
+from hatch_torch.environment.installed_torch import Torch
+from hatch_torch.model.backends import toolkit
+from hatch_torch.model.versions import dotted, numbers
 from hatch_torch.verifier.facts import Facts
-from hatch_torch.verifier.installed import Torch
-from hatch_torch.verifier.runtime import diagnose
-from hatch_torch.verifier.trial import HUNG, Progress, Step
-from hatch_torch.versions import dotted, release
+from hatch_torch.verifier.findings import FIX, Advice, Finding, reinstall
+from hatch_torch.verifier.known import diagnose
+from hatch_torch.verifier.trial import Progress, Step
 
 SECONDS = 600
 _PROJECT = """\
@@ -41,8 +40,8 @@ int main(int, char** arguments) {
 """
 
 
-def _fail(detail: str, fix: str) -> Check:
-    return Check("cpp", "fail", detail, fix)
+def _fail(detail: str, fix: str) -> Finding:
+    return Finding("cpp", "fail", detail, Advice(fix))
 
 
 def _nvcc() -> str | None:
@@ -51,7 +50,7 @@ def _nvcc() -> str | None:
     return shutil.which(os.environ.get("CUDACXX") or "nvcc", path=os.pathsep.join(folders))
 
 
-def _missing_tool(facts: Facts, torch: Torch) -> Check | None:
+def _missing_tool(facts: Facts, torch: Torch) -> Finding | None:
     if not shutil.which("cmake"):
         return _fail("CMake is not on PATH.", "Install it, for example with `pip install cmake`.")
     named = os.environ.get("CXX", "").split()[:1]
@@ -69,31 +68,32 @@ def _missing_tool(facts: Facts, torch: Torch) -> Check | None:
         return _fail(
             "Building against a CUDA build needs the CUDA toolkit, and nvcc is missing.", step
         )
-    found = release(run_with_deadline([nvcc, "--version"], 10)[1].partition("release")[2])
+    found = numbers(run_with_deadline([nvcc, "--version"], 10)[1].partition("release")[2])
     if found[:1] != wanted[:1]:
         version = dotted(found) or "of no known version"
         return _fail(f"The CUDA toolkit is {version}, and torch is for {dotted(wanted)}.", step)
     return None
 
 
-def _run(command: Sequence[str], env: dict[str, str], progress: Progress) -> tuple[bool, str]:
+def _run(command: Sequence[str], env: dict[str, str], progress: Progress) -> tuple[int | None, str]:
     child, deadline = Child(command, env), time.monotonic() + SECONDS
     try:
         while not child.ended_within(0.25) and time.monotonic() < deadline:
             progress("Building a C++ program")
     finally:
         code, output = child.finish()
-    return code == 0, output.strip() + f"\n{HUNG}." * (code is None)
+    return code, output.strip()
 
 
-def check_cpp(facts: Facts, progress: Progress) -> Check:
+def check_cpp(facts: Facts, progress: Progress) -> Finding:
     torch = facts.torch
     if not torch:
-        return Check("cpp", "skip", "There is no torch to build against.")
+        return Finding("cpp", "skip", "There is no torch to build against.")
     prefix = Path(torch.folder, "share", "cmake")
     config = prefix / "Torch" / "TorchConfig.cmake"
     if not config.is_file():
-        return _fail(f"This torch has no CMake files in {prefix}.", f"Run `{FIX}`.")
+        detail = f"This torch has no CMake files in {prefix}."
+        return Finding("cpp", "fail", detail, reinstall(f"Run `{FIX}`."))
     if missing := _missing_tool(facts, torch):
         return missing
     standard = re.search(r"CXX_STANDARD (\d+)", config.read_text("utf-8", "replace"))
@@ -114,8 +114,9 @@ def check_cpp(facts: Facts, progress: Progress) -> Check:
         if not facts.static:
             stages[f"A C++ program fails on {device}"] = [os.path.join(out, "check"), device]
         for subject, command in stages.items():
-            ok, output = _run(command, env, progress)
-            if not ok or (command[0] != "cmake" and "sum 64" not in output):
-                return diagnose(facts, "cpp", Step(error=output or "It printed nothing."), subject)
+            code, output = _run(command, env, progress)
+            if code != 0 or (command[0] != "cmake" and "sum 64" not in output):
+                step = Step(error=output or "It printed nothing.", hung=code is None)
+                return diagnose(facts, "cpp", step, subject)
     ran = "" if facts.static else f" and runs on {device}"
-    return Check("cpp", "pass", f"A CMake program builds{ran}, with CMAKE_PREFIX_PATH={prefix}.")
+    return Finding("cpp", "pass", f"A CMake program builds{ran}, with CMAKE_PREFIX_PATH={prefix}.")

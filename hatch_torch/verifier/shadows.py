@@ -4,45 +4,42 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterator
 from glob import escape, glob
+from pathlib import Path
 
-from hatch_torch.catalog import COMPANIONS
-from hatch_torch.results import Check
 from hatch_torch.verifier.facts import Facts
-from hatch_torch.verifier.installed import importable
+from hatch_torch.verifier.findings import Advice, Finding
 from hatch_torch.verifier.trial import Step
 
 _BUNDLED = ("torch/lib", "nvidia/*/lib", "_rocm_sdk_*/lib")
 _HARMLESS = ("libgomp",)  # on every system, and made to be swapped
 
 
-def modules(facts: Facts) -> Check | None:
+def modules(facts: Facts) -> Finding | None:
     """A script in this folder would import these, though verify-torch itself does not."""
-    loaded = (facts.steps.get("torch", Step()).value or {}).get("modules", {})
-    companions = {name: importable(name) for name in COMPANIONS}
-    genuine = {name: path for name, path in {**companions, **loaded}.items() if path}
-    genuine["torch"] = os.path.join(
-        facts.torch.folder if facts.torch else os.devnull, "__init__.py"
-    )
-    folders = [".", *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
-    for folder in map(os.path.abspath, filter(os.path.isdir, folders)):
-        for entry in sorted(os.listdir(folder)):
-            name = entry.removesuffix(".py")
-            path = os.path.join(folder, entry, *["__init__.py"] * (name == entry))
-            if not os.path.isfile(path):
-                continue
-            if name in genuine and os.path.realpath(path) != os.path.realpath(genuine[name]):
-                return _shadow(folder, entry)
-            broke = facts.steps.get("torch", Step()).error or ""
-            if name in sys.stdlib_module_names and path in broke:
-                return _shadow(folder, entry)
+    step = facts.steps.get("torch", Step())
+    genuine = {**facts.environment.origins, **(step.value or {}).get("modules", {})}
+    genuine["torch"] = str(facts.torch.folder / "__init__.py") if facts.torch else os.devnull
+    for entry, source in _modules_ahead_of_the_environment():
+        name = entry.name.removesuffix(".py")
+        replaces_one = genuine.get(name) and source.resolve() != Path(genuine[name]).resolve()
+        broke_the_import = name in sys.stdlib_module_names and str(source) in (step.error or "")
+        if replaces_one or broke_the_import:
+            detail = f"{entry} is imported in place of the real {name}."
+            advice = Advice(f"Rename {entry.name}, or run from another folder.")
+            return Finding("import", "fail", detail, advice)
     return None
 
 
-def _shadow(folder: str, entry: str) -> Check:
-    name = entry.removesuffix(".py")
-    detail = f"{os.path.join(folder, entry)} is imported in place of the real {name}."
-    return Check("import", "fail", detail, f"Rename {entry}, or run from another folder.")
+def _modules_ahead_of_the_environment() -> Iterator[tuple[Path, Path]]:
+    """Each module or package in this folder or on PYTHONPATH, and the file that it runs."""
+    folders = [".", *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    for folder in filter(os.path.isdir, folders):
+        for entry in sorted(Path(os.path.abspath(folder)).iterdir()):
+            source = entry if entry.suffix == ".py" else entry / "__init__.py"
+            if os.path.isfile(source):
+                yield entry, source
 
 
 def libraries(facts: Facts) -> dict[str, list[str]]:

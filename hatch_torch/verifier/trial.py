@@ -5,17 +5,18 @@ from __future__ import annotations
 import json
 import os
 import signal
-import sys
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from hatch_torch.processes import Child
+from hatch_torch.base.processes import Child
+from hatch_torch.catalog.stack import COMPANIONS, TRITON
+from hatch_torch.environment.environment import Environment
+from hatch_torch.verifier import child
+from hatch_torch.verifier.child import MARK
 
-MARK = "@hatch-torch "
 STALL_SECONDS = 60
 TOTAL_SECONDS = 600
-HUNG = "The process hung"
 
 Progress = Callable[[str], None]
 
@@ -24,6 +25,7 @@ class Step(NamedTuple):
     value: Any = None
     error: str | None = None
     log: str = ""  # what it printed, warnings included
+    hung: bool = False
 
 
 def parse_steps(output: str) -> tuple[dict[str, Step], str | None]:
@@ -36,7 +38,8 @@ def parse_steps(output: str) -> tuple[dict[str, Step], str | None]:
         except ValueError:
             event = None
         if not isinstance(event, dict):
-            log += [line] if line.strip() else []
+            if line.strip():
+                log.append(line)
         elif "start" in event:
             running, log = str(event["start"]), []
         elif "end" in event:
@@ -51,7 +54,7 @@ def parse_steps(output: str) -> tuple[dict[str, Step], str | None]:
 
 def _ending(code: int | None) -> str:
     if code is None:
-        return f"{HUNG}, and was stopped after {STALL_SECONDS} seconds without progress."
+        return f"The process hung, and was stopped after {STALL_SECONDS} seconds without progress."
     if code < 0:
         names = {int(number): number.name for number in signal.Signals}
         return f"The process was killed by {names.get(-code, f'signal {-code}')}."
@@ -61,16 +64,21 @@ def _ending(code: int | None) -> str:
 class Trial:
     """Starts at once, so that the import overlaps everything else."""
 
-    def __init__(self, *, static: bool) -> None:
-        self._static = static
+    def __init__(self, environment: Environment, *, static: bool) -> None:
+        self._environment, self._static = environment, static
         self._crashed: dict[str, Step] = {}
         self._child = self._start()
 
     def _start(self) -> Child:
-        plan = {"path": sys.path, "static": self._static, "skip": list(self._crashed)}
-        script = os.path.join(os.path.dirname(__file__), "child.py")
+        smoke_tests = {name: companion.smoke_test for name, companion in COMPANIONS.items()}
+        plan = {
+            "path": self._environment.paths,
+            "companions": {**smoke_tests, TRITON: ""},
+            "static": self._static,
+            "skip": list(self._crashed),
+        }
         env = {**os.environ, "PYTHONIOENCODING": "utf-8:replace"}
-        return Child([sys.executable, "-u", script, json.dumps(plan)], env)
+        return Child([self._environment.interpreter, "-u", child.__file__, json.dumps(plan)], env)
 
     def stop(self) -> None:
         self._child.kill()
@@ -93,7 +101,9 @@ class Trial:
             code, output = self._child.finish()
             steps, unfinished = parse_steps(output)
             if unfinished:
-                self._crashed[unfinished] = steps[unfinished]._replace(error=_ending(code))
+                self._crashed[unfinished] = steps[unfinished]._replace(
+                    error=_ending(code), hung=code is None
+                )
             if unfinished in (None, "torch") or code is None:
                 return {**steps, **self._crashed}
             self._child = self._start()

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from hatch_torch.files import read_toml
+from hatch_torch.base.files import read_toml
 from support.tools import ROOT
 
 BIN = Path(sys.executable).parent

@@ -1,6 +1,6 @@
 """The probes' seam, answering from a tree under fixtures/systems/."""
 
-from hatch_torch.files import read_toml
+from hatch_torch.base.files import read_toml
 from hatch_torch.probe.system import Outcome, System
 from support.tools import ROOT
 

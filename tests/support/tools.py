@@ -1,20 +1,19 @@
 """Real wheels that the suite needs, fetched once with pip and kept under .work/."""
 
+import hashlib
 import importlib.metadata
-import shutil
+import importlib.util
+import marshal
 import subprocess
 import sys
 import zipfile
+from functools import cache
 from pathlib import Path
 
+from filelock import FileLock
+
 ROOT = Path(__file__).parents[2]
-HATCHLING = importlib.metadata.version("hatchling")
-WORK = ROOT / ".work" / f"py3.{sys.version_info.minor}-hatchling{HATCHLING}"
-BUILD_TOOLS = [
-    *(f"{name}=={importlib.metadata.version(name)}" for name in ("hatchling", "pip", "packaging")),
-    *("editables", "tomlkit", "tomli", "truststore", "nvidia-ml-py", "setuptools", "flit_core", "pdm-backend"),
-    *("hatch-vcs", "hatch-requirements-txt"),
-]
+WORK = ROOT / ".work" / f"wheels-{sys.implementation.cache_tag}"
 TORCH_NEEDS = [
     "filelock",
     "typing-extensions",
@@ -26,39 +25,94 @@ TORCH_NEEDS = [
 ]
 
 
+def as_installed(*names):
+    """So that `tests/run.py --oldest` decides the versions in every sandbox too."""
+    return [f"{name}=={importlib.metadata.version(name)}" for name in names]
+
+
+OUR_DEPENDENCIES = as_installed("nvidia-ml-py", "packaging", "tomli", "tomlkit", "truststore")
+BUILD_TOOLS = [
+    *as_installed("hatchling", "pip", "nvidia-ml-py", "tomlkit", "truststore"),
+    *("editables", "setuptools", "flit_core", "pdm-backend", "hatch-vcs", "hatch-requirements-txt"),
+]
+
+
+def made_once(name, key, make):
+    """The folder that `make(folder)` fills, kept for as long as `key` stays the same."""
+    folder = WORK / f"{name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:10]}"
+    WORK.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not folder.is_dir():
+            partial = Path(f"{folder}.partial")
+            partial.mkdir(exist_ok=True)
+            make(partial)
+            partial.rename(folder)
+    return folder
+
+
 def download(name, *arguments):
-    folder = WORK / name
-    if not folder.is_dir():
-        partial = WORK / f"{name}.partial"
-        command = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", "-qqd", partial]
+    def fetch(folder):
+        command = [sys.executable, "-m", "pip", "download", "--only-binary=:all:", "-qqd", folder]
         subprocess.run([*command, *arguments], check=True, capture_output="--no-index" in arguments)
-        partial.rename(folder)
-    return sorted(folder.glob("*.whl"))
+
+    return sorted(made_once(name, arguments, fetch).glob("*.whl"))
 
 
-def build_product():
-    from hatchling.builders.wheel import WheelBuilder
+def _repack(source, target, change=lambda name, data: data):
+    """Copy a wheel with its bytecode added. Compiling would be half of each build's time."""
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
+        members = {n: change(n, old.read(n)) for n in old.namelist() if not n.endswith(".pyc")}
+        (record,) = [name for name in members if name.split("/")[1:] == ["RECORD"]]
+        for name, data in list(members.items()):
+            if name.endswith(".py"):
+                code = marshal.dumps(compile(data, name, "exec", dont_inherit=True))
+                header = importlib.util.MAGIC_NUMBER + b"\3\0\0\0"  # checked by the source's hash
+                cached = importlib.util.cache_from_source(name)
+                members[cached] = header + importlib.util.source_hash(data) + code
+                members[record] += f"{cached},,\n".encode()
+        for name, data in members.items():
+            new.writestr(zipfile.ZipInfo(name), data)
+    return target
 
-    shutil.rmtree(WORK / "product", ignore_errors=True)
-    return next(WheelBuilder(str(ROOT)).build(directory=str(WORK / "product")))
+
+def plain_build_tools():
+    for_any_python = ["--no-deps", "--implementation=py", "--platform=any"]
+    wheels = download("tools", *BUILD_TOOLS) + download("ours", *for_any_python, *OUR_DEPENDENCIES)
+    return list({wheel.name: wheel for wheel in wheels}.values())
 
 
+@cache
+def build_tools():
+    """The folder of the wheels that the stand-in default index serves for real."""
+    wheels = plain_build_tools()
+    return made_once("compiled", wheels, lambda out: [_repack(w, out / w.name) for w in wheels])
+
+
+@cache
 def product_wheel():
-    return next((WORK / "product").glob("*.whl"))
+    def build(folder):
+        options = ["--no-deps", "--no-index", "--find-links", build_tools(), "-w", folder / "plain"]
+        subprocess.run([sys.executable, "-m", "pip", "wheel", "-qq", *options, ROOT], check=True)
+        (plain,) = folder.glob("plain/*.whl")
+        _repack(plain, folder / plain.name)
+
+    sources = [ROOT / "pyproject.toml", *sorted(ROOT.glob("hatch_torch/**/*.*"))]
+    key = [(path, path.read_bytes()) for path in sources if path.suffix != ".pyc"]
+    return next(made_once("product", key, build).glob("*.whl"))
 
 
 def patched_product(folder, member, old, new):
     """A copy of the product's wheel with one text replaced."""
-    path = folder / product_wheel().name
+
+    def change(name, data):
+        if name != member:
+            return data
+        assert old.encode() in data
+        return data.replace(old.encode(), new.encode())
+
+    assert (ROOT / member).is_file()
     folder.mkdir(parents=True, exist_ok=True)
-    with zipfile.ZipFile(product_wheel()) as source, zipfile.ZipFile(path, "w") as target:
-        for name in source.namelist():
-            data = source.read(name)
-            if name == member:
-                assert old.encode() in data
-                data = data.replace(old.encode(), new.encode())
-            target.writestr(name, data)
-    return path
+    return _repack(product_wheel(), folder / product_wheel().name, change)
 
 
 def cpu_wheels():

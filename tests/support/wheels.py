@@ -1,6 +1,7 @@
 """Small stand-in distributions, built in memory and byte-stable."""
 
 import base64
+import gzip
 import hashlib
 import io
 import tarfile
@@ -64,7 +65,8 @@ class StandIn:
             f"    shutil.copy({wheel!r}, out)\n    return {wheel!r}\n".encode(),
         }
         out = io.BytesIO()
-        with tarfile.open(fileobj=out, mode="w:gz") as archive:
+        packed = gzip.GzipFile(fileobj=out, mode="wb", compresslevel=0, mtime=0)
+        with packed, tarfile.open(fileobj=packed, mode="w") as archive:
             for name, data in files.items():
                 member = tarfile.TarInfo(f"{self.stem}/{name}")
                 member.size, member.mtime = len(data), 1_700_000_000

@@ -1,0 +1,1 @@
+"""Errors, files, logging and child processes. Nothing here knows about torch."""

@@ -1,0 +1,9 @@
+"""The running interpreter."""
+
+import sys
+
+
+def running_python() -> str:
+    """'3.12', or '3.13t' if it is free-threaded."""
+    free_threaded = "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version
+    return f"3.{sys.version_info.minor}{'t' if free_threaded else ''}"

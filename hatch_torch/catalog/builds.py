@@ -1,0 +1,196 @@
+"""The published builds of torch."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from hatch_torch.catalog.tables import items_of, rows, standing_of, value_of
+from hatch_torch.model.backends import device_of, toolkit
+from hatch_torch.model.versions import Numbers, numbers, release
+
+INDEX_PLATFORMS = ("linux-x86_64", "linux-aarch64", "windows-x86_64", "windows-aarch64")
+PLATFORMS = (*INDEX_PLATFORMS, "macos-aarch64", "macos-x86_64")
+ASSUMED = "assumed"  # the standing of a release that the catalog lacks
+
+# From ROCm 7.14 the libraries come as one package per target.
+FIRST_ROCM_SDK = (7, 14)
+ROCM_SDK_TARGETS = tuple(
+    f"gfx{target}"
+    for family in (
+        ("908", "90a", "942", "950"),
+        (1010, 1011, 1012, *range(1030, 1037)),
+        (*range(1100, 1104), *range(1150, 1154)),
+        (1200, 1201, 1250),
+    )
+    for target in family
+)
+
+
+class Availability(enum.Enum):
+    PUBLISHED = enum.auto()
+    GUESSED = enum.auto()  # on AMD's index, of which the catalog has no record
+    UNCONFIRMED = enum.auto()  # inferred, so it needs a listing
+    MISSING = enum.auto()  # a listing shows that the index cannot supply it
+
+
+class Build(NamedTuple):
+    version: Version
+    backend: str
+    platform: str
+    pythons: Sequence[str] = ()
+    floor: Numbers = ()  # the oldest glibc or macOS
+    code: Sequence[str] = ()  # SASS ("86") or gfx targets
+    ptx: Sequence[str] = ()
+    broken: Sequence[str] = ()  # targets that it lists and still fails on
+    mps: Numbers = ()  # the oldest macOS on which MPS works
+    pypi: bool = False
+    availability: Availability = Availability.PUBLISHED
+    why_missing: str = ""
+    standing: str = ""  # how `code` is known
+
+    @property
+    def label(self) -> str:
+        return f"{self.version}+{self.backend}"
+
+    @property
+    def device(self) -> str:
+        return device_of(self.backend)
+
+    @property
+    def is_published(self) -> bool:
+        return self.availability is Availability.PUBLISHED
+
+    @property
+    def by_amd(self) -> bool:
+        """Only AMD's own index has ROCm for Windows."""
+        return self.platform.startswith("windows") and self.device == "rocm"
+
+    def published(self) -> Build:
+        return self._replace(availability=Availability.PUBLISHED, why_missing="")
+
+    def missing(self, why: str) -> Build:
+        return self._replace(availability=Availability.MISSING, why_missing=why)
+
+
+def _index_build(row: list[str]) -> Build:
+    version, backend, platform, published, pythons, glibc, code, ptx, broken = row
+    seen = standing_of(published) in ("measured", "upstream", "reported")
+    return Build(
+        release(version),
+        backend,
+        platform,
+        pythons=items_of(pythons),
+        floor=numbers(glibc),
+        code=items_of(code),
+        ptx=items_of(ptx),
+        broken=items_of(broken),
+        availability=Availability.PUBLISHED if seen else Availability.UNCONFIRMED,
+        standing=standing_of(code),
+    )
+
+
+@cache
+def index_builds(platform: str) -> tuple[Build, ...]:
+    """What the PyTorch index has, and for Windows a guess at what AMD's has."""
+    builds = [_index_build(row) for row in rows("builds") if row[2] == platform]
+    if platform == "windows-x86_64":
+        builds += [
+            build._replace(
+                platform=platform,
+                floor=(),
+                code=ROCM_SDK_TARGETS,
+                availability=Availability.GUESSED,
+            )
+            for build in index_builds("linux-x86_64")
+            if uses_rocm_sdk(build.backend) and build.is_published
+        ]
+    return tuple(builds)
+
+
+def uses_rocm_sdk(backend: str) -> bool:
+    return device_of(backend) == "rocm" and toolkit(backend) >= FIRST_ROCM_SDK
+
+
+@cache
+def pypi_builds(platform: str, python: str) -> tuple[Build, ...]:
+    """Each release's default build. The macOS floor can differ by Python."""
+    on_index = {(build.version, build.backend): build for build in index_builds(platform)}
+    builds: dict[Version, Build] = {}
+    for text, backend, where, pythons, floor, mps in rows("pypi"):
+        version = release(text)
+        if where != platform or (version in builds and python not in items_of(pythons)):
+            continue
+        name = "mps" if value_of(mps) else value_of(backend)
+        twin = on_index.get((version, name), Build(version, name, platform))
+        builds[version] = twin.published()._replace(
+            pythons=items_of(pythons), floor=numbers(floor), mps=numbers(mps), pypi=True
+        )
+    return tuple(builds.values())
+
+
+def old_builds() -> list[Build]:
+    """torch 1.x, for look-up only."""
+    return [
+        Build(release(version), backend, "linux-x86_64", code=items_of(code), standing="reported")
+        for version, backend, code in rows("old")
+    ]
+
+
+def builds_for(platform: str, python: str, *, pypi: bool = False) -> tuple[Build, ...]:
+    """Macs always go by PyPI, whose rows are measured."""
+    if pypi or platform.startswith("macos"):
+        return pypi_builds(platform, python)
+    return index_builds(platform)
+
+
+@cache
+def known_backends() -> tuple[str, ...]:
+    return (*dict.fromkeys(row[1] for row in rows("builds")), "mps")
+
+
+@cache
+def known_releases() -> frozenset[Version]:
+    return frozenset(release(row[0]) for row in rows("pypi"))
+
+
+def releases_on(backend: str) -> set[Version]:
+    """A backend's releases, whatever their platform."""
+    return {release(row[0]) for row in rows("builds") if row[1] == backend}
+
+
+def is_recent(build: Build) -> bool:
+    """Whether its backend may have releases that the catalog has not heard of."""
+    newest = max(known_releases())
+    return build.version.release >= (newest.major, newest.minor - 2)
+
+
+@cache
+def newest_python() -> int:
+    """The newest minor version of Python that has a wheel."""
+    return max(numbers(python)[1] for python in items_of(rows("pypi")[-1][3]))
+
+
+def describe(version: Version, backend: str | None, known: Sequence[Build]) -> Build | None:
+    """A build among `known`, or else an assumption from its nearest relative there."""
+    relatives = [build for build in known if backend in (None, build.backend)]
+    if backend and not relatives:
+        relatives = [build for build in known if _precedes(build.backend, backend)]
+    if not relatives:
+        return None
+    older = [build for build in relatives if build.version <= version]
+    nearest = max(older or relatives[:1], key=lambda b: (b.version, toolkit(b.backend)))
+    if nearest.version == version and backend in (None, nearest.backend):
+        return nearest
+    return nearest._replace(version=version, backend=backend or nearest.backend, standing=ASSUMED)
+
+
+def _precedes(earlier: str, later: str) -> bool:
+    """Never across CUDA majors, where both the driver floor and the architectures move."""
+    if device_of(earlier) != device_of(later) or toolkit(earlier) >= toolkit(later):
+        return False
+    return device_of(later) != "cuda" or toolkit(earlier)[0] == toolkit(later)[0]

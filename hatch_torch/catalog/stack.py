@@ -1,0 +1,103 @@
+"""The packages that go with torch: the one place that knows them by name."""
+
+from __future__ import annotations
+
+import enum
+import re
+from functools import cache
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from hatch_torch.catalog.builds import ROCM_SDK_TARGETS, uses_rocm_sdk
+from hatch_torch.catalog.tables import rows, value_of
+from hatch_torch.model.backends import device_of
+from hatch_torch.model.versions import release
+
+
+class Tie(enum.Enum):
+    """What keeps a package's release matched to torch's."""
+
+    OWN_PIN = enum.auto()  # it requires torch itself, so any resolver pairs the two
+    CATALOG = enum.auto()  # it declares nothing, and only companions.tsv knows
+
+
+class Companion(NamedTuple):
+    """A package that the PyTorch index publishes for each backend, beside torch."""
+
+    name: str  # also its import name
+    tie: Tie
+    oldest: str = ""  # of the releases for torch 2, since every backend's page has ancient strays
+    unpinned_release: str = ""  # one that left its pin out, and fails at import beside most torches
+    cpu_build_will_do: bool = False  # beside any backend's torch
+    smoke_test: str = ""  # an expression to evaluate, with `torch` and the module imported
+
+
+# In the order of companions.tsv's columns.
+COMPANIONS = {
+    companion.name: companion
+    for companion in (
+        Companion(
+            "torchvision",
+            Tie.OWN_PIN,
+            oldest="0.15",
+            # An old torchvision imports even without its compiled operators.
+            smoke_test="torchvision.ops.nms(torch.tensor([[0.0, 0, 1, 1]]), torch.ones(1), 0.5)",
+        ),
+        Companion("torchaudio", Tie.OWN_PIN, unpinned_release="2.11.0"),
+        Companion("torchcodec", Tie.CATALOG, cpu_build_will_do=True),
+    )
+}
+STACK = ("torch", *COMPANIONS)
+NO_RELEASE = "<0"  # in companions.tsv
+
+# These all install the module `triton`.
+TRITON = "triton"
+TRITONS = re.compile(r"(pytorch-)?triton(-rocm|-xpu|-windows)?")
+# PyPI has only placeholders or strangers' packages under these names.
+INDEX_ONLY = re.compile(
+    r"(pytorch-)?triton-(rocm|xpu)|pytorch-triton|rocm(-sdk-.+|-bootstrap)?|amd-torch.+"
+)
+
+
+@cache
+def companion_spec(name: str, torch: Version) -> str:
+    """The versions of a companion that work with a release of torch."""
+    older = [row for row in rows("companions") if release(row[0]) <= torch]
+    return value_of(older[-1][STACK.index(name)]) if older else ""
+
+
+def guard(name: str, torch: Version) -> str:
+    """The least bound that keeps a resolver from pairing a companion with the wrong torch."""
+    companion = COMPANIONS[name]
+    if companion.tie is Tie.CATALOG:
+        return companion_spec(name, torch)
+    if companion.unpinned_release:
+        return f"!={companion.unpinned_release}"
+    return f">={companion.oldest}" if companion.oldest and torch.major >= 2 else ""
+
+
+def predates_numpy_2(torch: Version) -> bool:
+    return torch < Version("2.3")
+
+
+def vendor_triton(backend: str, torch: Version) -> str | None:
+    """The name of ROCm's or XPU's own triton."""
+    device = device_of(backend)
+    if device not in ("rocm", "xpu"):
+        return None
+    return f"triton-{device}" if torch >= Version("2.10") else f"pytorch-triton-{device}"
+
+
+def rocm_sdk_parts() -> list[str]:
+    devices = [f"rocm-sdk-device-{target}" for target in ROCM_SDK_TARGETS]
+    return ["rocm-sdk-core", "rocm-sdk-libraries", *devices]
+
+
+def expected_index_only(backend: str, torch: Version) -> list[str]:
+    """What torch should need from its own index, for when no wheel can be read."""
+    triton = vendor_triton(backend, torch)
+    names = [triton] if triton else []
+    if uses_rocm_sdk(backend):
+        names += ["rocm", *rocm_sdk_parts()]
+    return names

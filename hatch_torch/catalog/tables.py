@@ -1,0 +1,29 @@
+"""The catalog's tab-separated tables. A fact in them is a value, a slash and its standing."""
+
+from __future__ import annotations
+
+from functools import cache
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
+STANDINGS = {"m": "measured", "u": "upstream", "r": "reported", "i": "inferred", "?": "unknown"}
+
+
+@cache
+def rows(table: str) -> list[list[str]]:
+    lines = (FOLDER / f"{table}.tsv").read_text(encoding="utf-8").splitlines()
+    return [line.split("\t") for line in lines if not line.startswith("#")]
+
+
+def value_of(fact: str) -> str:
+    """A bare "-" stands for a fact that does not apply, and gives ""."""
+    return fact.rpartition("/")[0]
+
+
+@cache
+def items_of(fact: str) -> tuple[str, ...]:
+    return tuple(filter(None, value_of(fact).split(",")))
+
+
+def standing_of(fact: str) -> str:
+    return STANDINGS.get(fact.rpartition("/")[2], "")

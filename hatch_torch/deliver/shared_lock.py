@@ -1,0 +1,73 @@
+"""Picking this machine's group from a shared lock."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hatch_torch.base.errors import HatchTorchError, Refusal
+from hatch_torch.model.backends import in_url
+from hatch_torch.model.results import Choice
+from hatch_torch.model.routes import Index
+from hatch_torch.project.checkout import Checkout
+from hatch_torch.project.project import Project
+from hatch_torch.project.shared_table import group_of
+from hatch_torch.resolve.requirements import Requirements
+from hatch_torch.selection.choose import choose
+
+_REFRESH = "Edit the list in [tool.hatch-torch], then run `hatch-torch init --shared-lock`."
+
+
+def pick(checkout: Checkout) -> Choice | None:
+    """The best of the locked builds. None on a platform for which every group is PyPI's."""
+    table, machine = checkout.project.shared_table, checkout.machine
+    if not checkout.lock.path.is_file():
+        raise HatchTorchError("There is no uv.lock to pick from. Run `uv lock` first.")
+    if machine.platform not in table.platforms:
+        return None
+    request = Requirements.of_checkout(checkout).request_for(machine)
+    if request.backend not in ("auto", *table.backends):
+        raise HatchTorchError(f"The shared lock has no {request.backend}. {_REFRESH}")
+
+    builds, urls = [], {}
+    for entry in checkout.project.get("tool", "uv", "index") or []:
+        index = Index.from_stored(entry.get("url", ""))
+        if in_url(index.url) not in table.backends:
+            continue
+        locked = checkout.lock.find("torch", checkout.slot, index)
+        if locked and (build := locked.as_build(machine)):
+            builds.append(build)
+            urls[build.backend] = index.url
+    try:
+        choice = choose(machine, request, builds)
+    except Refusal as refusal:
+        labels = ", ".join(build.label for build in builds) or "nothing for this Python"
+        raise Refusal(f"{refusal}\nThe shared lock has {labels}. {_REFRESH}") from None
+    return choice._replace(index_url=urls[choice.backend])
+
+
+class Groups(NamedTuple):
+    ours: str | None
+    left_out: list[str]  # the other backends', and those that the user leaves out anyway
+
+    @classmethod
+    def of(cls, project: Project, choice: Choice | None) -> Groups:
+        groups = [group_of(backend) for backend in project.shared_table.backends]
+        ours = group_of(choice.backend) if choice else next(iter(groups), None)
+        users = [name for name in os.environ.get("UV_NO_GROUP", "").split() if name not in groups]
+        return cls(ours, [*users, *(group for group in groups if group != ours)])
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """Every backend's group is a default one, so naming the others leaves this machine's."""
+        return {"UV_NO_GROUP": " ".join(self.left_out)} if self.left_out else {}
+
+    def options(self, arguments: Sequence[str]) -> list[str]:
+        """The same as flags, since the user's own flags for groups would beat a variable."""
+        options = [f"--no-group={group}" for group in self.left_out]
+        if self.ours:
+            flags = {argument.partition("=")[0] for argument in arguments}
+            flag = "--only-group" if flags & {"--only-group", "--only-dev"} else "--group"
+            options.insert(0, f"{flag}={self.ours}")
+        return options

@@ -1,0 +1,83 @@
+"""The torch in an environment, read from its files without importing it."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from hatch_torch.base.files import read_text
+from hatch_torch.environment.environment import Environment
+from hatch_torch.model.backends import PATTERN, device_of, from_local
+from hatch_torch.model.versions import numbers, release
+
+_SYSTEM_INSTALLERS = ("conda", "debian", "rpm")
+
+
+class Torch(NamedTuple):
+    version: str  # as torch.__version__ has it
+    backend: str
+    folder: Path
+    vendor: bool  # not one of PyTorch's own wheels
+
+    @property
+    def release(self) -> Version:
+        return release(self.version)
+
+    @property
+    def public(self) -> str:
+        return self.version.partition("+")[0]
+
+    @property
+    def device(self) -> str:
+        return device_of(self.backend)
+
+
+def parse_version_file(text: str) -> dict[str, str]:
+    """Lines such as `cuda: Optional[str] = '12.6'`."""
+    return dict(re.findall(r"""(?m)^(\w+)(?::[^=\n]+)? *= *['"]([^'"\n]+)['"]""", text))
+
+
+def backend_in(values: dict[str, str]) -> str | None:
+    """The backend that the values of torch/version.py name, if any."""
+    local = from_local(values.get("__version__", "").partition("+")[2])
+    if re.fullmatch(PATTERN, local):
+        return local
+    for key, template in (("cuda", "cu{}{}"), ("rocm", "rocm{}.{}"), ("hip", "rocm{}.{}")):
+        if parts := numbers(values.get(key, "")):
+            return template.format(*parts, 0)
+    return "xpu" if values.get("xpu") else None
+
+
+def find_torch(environment: Environment) -> Torch | None:
+    package = environment.packages.get("torch")
+    folders = []
+    if origin := environment.origins.get("torch"):
+        folders.append(Path(origin).parent)
+    if package:
+        folders.append(package.site / "torch")
+    if not folders:
+        return None
+
+    # A user's own torch.py is importable too, but has no version.py in a folder of that name.
+    genuine = (f for f in folders if f.name == "torch" and (f / "version.py").is_file())
+    folder = next(genuine, folders[-1])
+    values = {"__version__": package.version} if package else {}
+    if folder.name == "torch" and (folder / "version.py").is_file():
+        values.update(parse_version_file(read_text(folder / "version.py")))
+    version = values.get("__version__", "")
+    if not numbers(version):
+        return None
+
+    upstream = (
+        package is not None
+        and package.is_from_a_wheel
+        and package.installer not in _SYSTEM_INSTALLERS
+        and bool(re.fullmatch(rf"[\d.]+(\+({PATTERN}))?", version))
+    )
+    platform = environment.marker_values
+    apple_silicon = (platform["sys_platform"], platform["platform_machine"]) == ("darwin", "arm64")
+    backend = backend_in(values) or ("mps" if apple_silicon else "cpu")
+    return Torch(version, backend, folder, vendor=not upstream)

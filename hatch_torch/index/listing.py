@@ -1,0 +1,112 @@
+"""The links on a page of an index, in HTML (PEP 503) or in JSON (PEP 691)."""
+
+from __future__ import annotations
+
+import json
+import re
+from html.parser import HTMLParser
+from typing import Any, NamedTuple
+from urllib.parse import urljoin
+
+from hatch_torch.index.http import public
+from hatch_torch.index.wheels import File, parse_file
+
+JSON_TYPE = "application/vnd.pypi.simple.v1+json"
+
+
+class Link(NamedTuple):
+    href: str
+    sha256: str = ""
+    sidecar: str | None = None
+    requires_python: str = ""
+    yanked: bool = False
+
+
+class Listing(NamedTuple):
+    base: str  # what its links are relative to
+    links: list[Link]
+
+    def files(self) -> list[File]:
+        files = []
+        for link in self.links:
+            url = None if link.yanked else self._absolute(link.href)
+            file = url and parse_file(
+                url, sha256=link.sha256, sidecar=link.sidecar, requires_python=link.requires_python
+            )
+            if file:
+                files.append(file)
+        return files
+
+    def _absolute(self, href: str) -> str | None:
+        try:
+            url = public(urljoin(self.base, href.strip())).replace(" ", "%20")
+        except ValueError:
+            return None
+        # It goes into a requirement, so it may hold nothing that would end one.
+        schemes = "https?|file" if self.base.startswith("file:") else "https?"
+        return url if re.fullmatch(rf"({schemes})://[!-~]+", url) else None
+
+
+def _sha256_in(text: str) -> str:
+    found = re.search(r"sha256=([0-9a-f]{64})", text)
+    return found[1] if found else ""
+
+
+class _Parser(HTMLParser):
+    def __init__(self) -> None:
+        super().__init__()
+        self.base: str | None = None
+        self.links: list[Link] = []
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        values = {name: value or "" for name, value in attrs}
+        if "href" not in values:
+            return
+        if tag == "base" and self.base is None:
+            self.base = values["href"].strip()
+        elif tag == "a":
+            sidecar = values.get("data-core-metadata", values.get("data-dist-info-metadata"))
+            link = Link(
+                values["href"],
+                sha256=_sha256_in(values["href"].partition("#")[2]),
+                sidecar=None if sidecar is None else _sha256_in(sidecar),
+                requires_python=values.get("data-requires-python", ""),
+                yanked="data-yanked" in values,
+            )
+            self.links.append(link)
+
+
+def parse_html(text: str, url: str) -> Listing:
+    """Raises ValueError when it is malformed."""
+    parser = _Parser()
+    try:
+        # Never closed: on a page of unfinished tags, that takes quadratic time in most Pythons.
+        parser.feed(text)
+    except AssertionError as error:  # how html.parser rejects a bad `<![`
+        raise ValueError(error) from None
+    base = urljoin(url, parser.base or "")
+    if base.startswith("file:") and not url.startswith("file:"):
+        raise ValueError("a remote page may not point at local files")
+    return Listing(base, parser.links)
+
+
+def parse_json(body: bytes, url: str) -> Listing:
+    """Raises ValueError when it is malformed."""
+    try:
+        return Listing(url, [_json_link(entry) for entry in json.loads(body).get("files", [])])
+    except (AttributeError, KeyError, TypeError, RecursionError) as error:
+        raise ValueError(error) from None
+
+
+def _json_link(entry: dict[str, Any]) -> Link:
+    def sha256(hashes: object) -> str:
+        return _sha256_in(f"sha256={hashes.get('sha256')}") if isinstance(hashes, dict) else ""
+
+    sidecar = entry.get("core-metadata", entry.get("dist-info-metadata"))
+    return Link(
+        str(entry["url"]),
+        sha256=sha256(entry.get("hashes")),
+        sidecar=sha256(sidecar) if sidecar else None,
+        requires_python=str(entry.get("requires-python") or ""),
+        yanked=bool(entry.get("yanked")),
+    )

@@ -1,0 +1,96 @@
+"""A remote distribution's requirements, without downloading gigabytes."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import tarfile
+import tempfile
+import zipfile
+import zlib
+from email.parser import BytesHeaderParser
+from functools import cache
+from typing import IO, Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from hatch_torch.index import http
+from hatch_torch.index.reader import local_path
+from hatch_torch.index.wheels import File
+
+_TAIL = 2**16
+
+
+class _RemoteFile(io.RawIOBase):
+    """Serves zipfile's reads with range requests."""
+
+    def __init__(self, url: str, size: int) -> None:
+        self.url, self.size, self.position = url, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self.position = max(0, offset + (0, self.position, self.size)[whence])
+        return self.position
+
+    def readinto(self, buffer: Any) -> int:
+        last = min(self.position + len(buffer), self.size) - 1
+        if last < self.position:
+            return 0
+        reply = http.get(self.url, {"Range": f"bytes={self.position}-{last}"})
+        if reply is None or reply.status != 206 or len(reply.body) > len(buffer):
+            raise http.failure(self.url, "stopped serving this file")
+        buffer[: len(reply.body)] = reply.body
+        self.position += len(reply.body)
+        return len(reply.body)
+
+
+def _extract(file: File, stream: IO[bytes]) -> bytes:
+    if file.is_wheel:
+        with zipfile.ZipFile(stream) as wheel:
+            names = [name for name in wheel.namelist() if name.endswith(".dist-info/METADATA")]
+            return wheel.read(min(names, key=lambda name: name.count("/")))
+    with tarfile.open(fileobj=stream) as sdist:
+        for member in sdist:
+            if member.name.partition("/")[2] == "PKG-INFO" and (info := sdist.extractfile(member)):
+                return info.read()
+    return b""
+
+
+def _metadata(file: File) -> bytes:
+    if path := local_path(file.url):
+        with path.open("rb") as stream:
+            return _extract(file, stream)
+    if file.sidecar is not None and (reply := http.get(f"{file.url}.metadata")):
+        digest = hashlib.sha256(reply.body).hexdigest()
+        if file.sidecar in ("", digest):  # the index has served stale ones
+            return reply.body
+    with tempfile.TemporaryFile() as spill:
+        reply = http.get(file.url, {"Range": "bytes=0-0"} if file.is_wheel else {}, spill)
+        if reply is None:
+            raise http.failure(file.url, "lists this file but does not serve it")
+        if reply.status == 206:
+            return _extract(file, io.BufferedReader(_RemoteFile(reply.url, reply.total), _TAIL))
+        spill.seek(0)
+        return _extract(file, spill)
+
+
+@cache
+def requirements(file: File) -> list[Requirement]:
+    try:
+        lines = BytesHeaderParser().parsebytes(_metadata(file)).get_all("Requires-Dist", [])
+        return [Requirement(str(line)) for line in lines]
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        InvalidRequirement,
+        tarfile.TarError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ):
+        raise http.failure(file.url, "serves a file whose metadata cannot be read") from None

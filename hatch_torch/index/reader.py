@@ -1,0 +1,119 @@
+"""Reading a wheel index: the upstream layout, a flat listing, or a folder."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from hatch_torch.base.errors import IndexFailure
+from hatch_torch.index import http
+from hatch_torch.index.listing import JSON_TYPE, Listing, parse_html, parse_json
+from hatch_torch.index.wheels import File, parse_file
+from hatch_torch.model.backends import PATTERN
+
+_ACCEPT = {"Accept": f"{JSON_TYPE}, text/html;q=0.5"}
+# An index's page for a project with no files still looks like one. A captive portal's does not.
+_LOOKS_LIKE_A_LISTING = re.compile(rb'\.whl|\.tar\.gz|links for|"api-version"', re.IGNORECASE)
+
+
+class Page(NamedTuple):
+    files: list[File]
+    flat: bool = False
+
+
+def local_path(url: str) -> Path | None:
+    return Path(url2pathname(urlsplit(url).path)) if url.startswith("file:") else None
+
+
+def folder_files(folder: Path) -> list[File]:
+    try:
+        files = [parse_file(path.as_uri()) for path in sorted(folder.resolve().iterdir())]
+    except OSError:
+        return []
+    return [file for file in files if file]
+
+
+def _not_a_listing(url: str) -> IndexFailure:
+    return http.failure(url, "sent a page that is not a wheel listing")
+
+
+def _parse(body: bytes, url: str, content_type: str = "text/html") -> Listing:
+    try:
+        if content_type == JSON_TYPE:
+            return parse_json(body, url)
+        return parse_html(body.decode("utf-8-sig", "replace"), url)
+    except ValueError:
+        raise _not_a_listing(url) from None
+
+
+def _files_at(url: str, *, must_be_a_listing: bool) -> list[File]:
+    if folder := local_path(url):
+        page = folder / "index.html"
+        return _parse(page.read_bytes(), url).files() if page.is_file() else folder_files(folder)
+    reply = http.get(url, _ACCEPT)
+    if reply is None:
+        return []
+    files = _parse(reply.body, reply.url, reply.content_type).files()
+    if must_be_a_listing and not files and not _LOOKS_LIKE_A_LISTING.search(reply.body):
+        raise _not_a_listing(url)
+    return files
+
+
+class Reader:
+    """Fetches each page once."""
+
+    def __init__(self) -> None:
+        self._pages: dict[tuple[str, str], Page] = {}
+        self._flat: dict[str, list[File]] = {}
+        self.failed: dict[str, IndexFailure] = {}  # so that a dead index is waited for only once
+
+    def page(self, index: str, name: str) -> Page:
+        self.prefetch([(index, name)])
+        return self._pages[index, name]
+
+    def prefetch(self, wanted: Iterable[tuple[str, str]]) -> None:
+        """Fetch several pages at once. Each is an index's URL and a project's name."""
+        missing = [key for key in dict.fromkeys(wanted) if key not in self._pages]
+        for index, _ in missing:
+            if index in self.failed:
+                raise self.failed[index]
+        jobs = [(index, partial(self._fetch, index, name)) for index, name in missing]
+        try:
+            pages = http.together(jobs)
+        except IndexFailure as failure:
+            self.failed.update((index, failure) for index, _ in missing)
+            raise
+        self._pages.update(zip(missing, pages, strict=True))
+
+    @property
+    def saw_only_absence(self) -> bool:
+        return bool(self._pages) and not any(page.files for page in self._pages.values())
+
+    def _fetch(self, index: str, name: str) -> Page:
+        if index not in self._flat:
+            if files := _files_at(f"{index}/{name}/", must_be_a_listing=True):
+                return Page([file for file in files if file.name == name])
+            has_project_pages = self._pages.get((index, "torch"), Page([])).files
+            if has_project_pages or not (files := _files_at(f"{index}/", must_be_a_listing=False)):
+                return Page([])
+            self._flat[index] = files
+        return Page([file for file in self._flat[index] if file.name == name], flat=True)
+
+
+def backends_at(base: str) -> list[str]:
+    """The backends that an index's front page links to. Many mirrors have no such page."""
+    if folder := local_path(base):
+        names = [path.name for path in folder.glob("*")]
+    else:
+        try:
+            (reply,) = http.together([(base, partial(http.get, f"{base}/"))])
+            links = _parse(reply.body, reply.url).links if reply else []
+        except IndexFailure:
+            return []
+        names = [link.href.rstrip("/").rpartition("/")[2] for link in links]
+    return [name for name in names if re.fullmatch(PATTERN, name)]

@@ -1,0 +1,148 @@
+"""Distribution files, as their names and their listings describe them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.tags import Tag
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+
+from hatch_torch.catalog.builds import Build
+from hatch_torch.catalog.rules import system_version
+from hatch_torch.model.backends import from_local
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.markers import ARCH_ALIASES
+from hatch_torch.model.versions import Numbers, allows, numbers
+
+_SOURCE = frozenset({Tag("py3", "none", "any")})  # an sdist may build anywhere
+_PLATFORM_TAG = re.compile(r"(manylinux\d*|linux|macosx|win)_(?:(\d+)_(\d+)_)?(\w+)")
+_OLD_MANYLINUX = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
+_PYTHONS = [f"3.{minor}{threading}" for minor in range(7, 31) for threading in ("", "t")]
+
+
+class File(NamedTuple):
+    url: str
+    name: str
+    version: Version  # with its local part
+    build_number: int
+    tags: frozenset[Tag]
+    sha256: str = ""
+    sidecar: str | None = None  # the .metadata file's hash: "" for unknown, None for no file
+    requires_python: str = ""
+
+    @property
+    def filename(self) -> str:
+        return unquote(self.url.rpartition("/")[2])
+
+    @property
+    def is_wheel(self) -> bool:
+        return self.filename.endswith(".whl")
+
+    @property
+    def public(self) -> Version:
+        return Version(self.version.public)
+
+    @property
+    def backend(self) -> str:
+        """What its local part says, which may be nothing."""
+        return from_local(self.version.local or "")
+
+    @property
+    def pinned_url(self) -> str:
+        return f"{self.url}#sha256={self.sha256}" if self.sha256 else self.url
+
+    @property
+    def pythons(self) -> frozenset[str]:
+        return _pythons(self.tags, self.requires_python)
+
+    def floor(self, platform: str) -> Numbers | None:
+        """The oldest glibc or macOS that it runs on; None if it is for another platform."""
+        floors = (_floor(tag.platform, platform) for tag in self.tags)
+        return min((floor for floor in floors if floor is not None), default=None)
+
+    def fits(self, machine: Machine) -> bool:
+        floor, have = self.floor(machine.platform), system_version(machine)
+        return floor is not None and (not have or have >= floor) and machine.python in self.pythons
+
+
+def parse_file(
+    url: str, *, sha256: str = "", sidecar: str | None = None, requires_python: str = ""
+) -> File | None:
+    """None for anything but a wheel or an sdist. A wheel variant's name is neither."""
+    filename = unquote(url.rpartition("/")[2])
+    if len(filename) > 255:
+        return None
+    try:
+        if filename.endswith(".whl"):
+            name, version, build, tags = parse_wheel_filename(filename)
+        else:
+            (name, version), build, tags = parse_sdist_filename(filename), (), _SOURCE
+    except ValueError:
+        return None
+    build_number = build[0] if build else 0
+    return File(url, name, version, build_number, tags, sha256, sidecar, requires_python)
+
+
+def newest_first(files: Iterable[File], machine: Machine, spec: str = "") -> list[File]:
+    """The files that fit, in an installer's order of preference."""
+    fitting = [file for file in files if file.fits(machine) and allows(spec, file.version)]
+    return sorted(fitting, key=lambda f: (f.version, f.is_wheel, f.build_number), reverse=True)
+
+
+def as_listed(build: Build, files: Sequence[File], machine: Machine) -> Build:
+    """A build with the Pythons and the system floor that its real wheels have."""
+    floors = {f: floor for f in files if (floor := f.floor(machine.platform)) is not None}
+    if not floors:
+        return build._replace(pythons=()).missing(f"has no wheel for {machine.platform}")
+    for_this_python = [floor for file, floor in floors.items() if machine.python in file.pythons]
+    floor = min(for_this_python or floors.values())
+    return build.published()._replace(
+        pythons=tuple({python for file in floors for python in file.pythons}),
+        floor=floor if floor > (2, 5) else build.floor,  # bare and manylinux1 tags understate it
+    )
+
+
+@cache
+def _pythons(tags: frozenset[Tag], requires_python: str) -> frozenset[str]:
+    try:
+        wanted = SpecifierSet(requires_python)
+    except InvalidSpecifier:  # installers pass over a malformed one too
+        wanted = SpecifierSet()
+    return frozenset(
+        python
+        for python in _PYTHONS
+        if any(_runs_on(tag, python) for tag in tags) and f"{python.rstrip('t')}.99" in wanted
+    )
+
+
+def _runs_on(tag: Tag, python: str) -> bool:
+    if tag.interpreter == "py3":
+        return True
+    built_for = re.fullmatch(r"(?:cp|py)3([0-9]{1,2})", tag.interpreter)
+    if not built_for:
+        return False
+    minor, free_threaded = numbers(python)[1], python.endswith("t")
+    if tag.abi.startswith("abi3"):
+        return minor >= int(built_for[1]) and (not free_threaded or tag.abi == "abi3t")
+    return minor == int(built_for[1]) and free_threaded == tag.abi.endswith("t")
+
+
+@cache
+def _floor(tag: str, platform: str) -> Numbers | None:
+    if tag == "any":
+        return ()
+    found = _PLATFORM_TAG.fullmatch(tag)
+    if not found:
+        return None
+    kind, major, minor, arch = found.groups()
+    system = {"macosx": "macos", "win": "windows"}.get(kind, "linux")
+    arches = ["x86_64", "aarch64"] if arch == "universal2" else [ARCH_ALIASES.get(arch, arch)]
+    if not any(platform == f"{system}-{arch}" for arch in arches):
+        return None
+    return (int(major), int(minor)) if major else _OLD_MANYLINUX.get(kind, ())

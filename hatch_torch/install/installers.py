@@ -1,0 +1,102 @@
+"""What is to change in an environment, and each installer's commands for it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.environment.environment import Environment
+from hatch_torch.resolve.pinning import Pin
+
+Command = list[str]
+
+
+@dataclass(frozen=True)
+class InstallPlan:
+    install: dict[str, Pin] = field(default_factory=dict)  # by name; a lock speaks for itself
+    reinstall: Sequence[str] = ()  # these may be damaged although their versions are right
+    uninstall: Sequence[str] = ()  # first of all
+
+
+class Installer(Protocol):
+    def commands(self, plan: InstallPlan) -> list[Command]: ...
+
+
+def uv_on_hand() -> str | None:
+    return shutil.which("uv") or os.environ.get("UV")
+
+
+def find_uv() -> str:
+    uv = uv_on_hand()
+    if not uv:
+        raise HatchTorchError("uv is not on PATH. Install it, for example with `pip install uv`.")
+    return uv
+
+
+def installer_for(environment: Environment) -> Installer:
+    """For an environment that no lock describes."""
+    only_pip = "pip" in environment.packages and not uv_on_hand()
+    if only_pip or environment.installer == "pip":
+        return Pip(environment)
+    return UvPip(environment)
+
+
+def _uv_uninstall(environment: Environment, plan: InstallPlan) -> list[Command]:
+    command = [find_uv(), "pip", "uninstall", "--python", environment.interpreter]
+    return [[*command, *plan.uninstall]] if plan.uninstall else []
+
+
+def _uv_reinstall_options(plan: InstallPlan) -> list[str]:
+    return [f"--reinstall-package={name}" for name in plan.reinstall]
+
+
+@dataclass(frozen=True)
+class UvSync:
+    environment: Environment
+    root: Path
+    extras: Sequence[str] = ()
+
+    def commands(self, plan: InstallPlan) -> list[Command]:
+        options = [*_uv_reinstall_options(plan), *(f"--extra={extra}" for extra in self.extras)]
+        sync = [find_uv(), "sync", "--project", str(self.root), "--inexact", *options]
+        return [*_uv_uninstall(self.environment, plan), sync]
+
+
+@dataclass(frozen=True)
+class UvPip:
+    environment: Environment
+
+    def commands(self, plan: InstallPlan) -> list[Command]:
+        install = [find_uv(), "pip", "install", "--python", self.environment.interpreter]
+        install += [*_uv_reinstall_options(plan), *map(str, plan.install.values())]
+        return [*_uv_uninstall(self.environment, plan), install]
+
+
+@dataclass(frozen=True)
+class Pip:
+    environment: Environment
+
+    def commands(self, plan: InstallPlan) -> list[Command]:
+        pip = [self.environment.interpreter, "-m", "pip"]
+        commands = []
+        if plan.uninstall:
+            commands.append([*pip, "uninstall", "--yes", *plan.uninstall])
+        # pip cannot force one package without forcing all that it depends on.
+        if forced := self._to_force(plan):
+            commands.append([*pip, "install", "--force-reinstall", "--no-deps", *forced])
+        return [*commands, [*pip, "install", *map(str, plan.install.values())]]
+
+    def _to_force(self, plan: InstallPlan) -> list[str]:
+        """Those to reinstall that pip would leave as they are."""
+        forced = []
+        for name in plan.reinstall:
+            version = self.environment.packages[name].version
+            pin = plan.install.get(name, Pin(name, f"=={version}"))
+            if pin.is_met_by(version):
+                forced.append(str(pin))
+        return forced

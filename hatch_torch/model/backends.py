@@ -1,0 +1,40 @@
+"""Backend names: cpu, mps, xpu, cu126, rocm7.2."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+
+from hatch_torch.model.versions import Numbers, numbers
+
+DEVICES = ("cpu", "cuda", "rocm", "xpu", "mps")
+PATTERN = r"cpu|xpu|cu\d{2,3}|rocm\d+\.\d+(?:\.\d+)?"
+
+
+def is_backend(name: str) -> bool:
+    return name == "mps" or bool(re.fullmatch(PATTERN, name))
+
+
+def device_of(backend: str) -> str:
+    if backend.startswith("cu"):
+        return "cuda"
+    return "rocm" if backend.startswith("rocm") else backend
+
+
+@cache
+def toolkit(backend: str) -> Numbers:
+    """(12, 6) for cu126, (7, 14) for rocm7.14, and () for the rest."""
+    parts = numbers(backend)
+    return divmod(parts[0], 10) if parts and backend.startswith("cu") else parts
+
+
+def from_local(local: str) -> str:
+    """The backend of a version's local part. AMD writes rocm10.0 as +rocm10.0.0."""
+    return re.sub(r"^(rocm\d+\.\d+)\.0$", r"\1", local)
+
+
+def in_url(url: str) -> str | None:
+    """The backend that an index URL's path names, if any."""
+    path = url.partition("://")[2].partition("/")[2]
+    found = re.findall(rf"(?<![a-z0-9])(?:{PATTERN})(?![a-z0-9])", path)
+    return found[-1] if found else None

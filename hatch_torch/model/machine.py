@@ -1,0 +1,71 @@
+"""A machine and its GPUs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+from hatch_torch.model.problems import Problem
+
+FORMAT = 1
+
+
+class Gpu(NamedTuple):
+    vendor: str
+    name: str
+    pci_id: str | None = None
+    arch: str | None = None
+    integrated: bool = False
+
+    def __str__(self) -> str:
+        prefix = "compute capability " if self.vendor == "nvidia" else ""
+        return f"{self.name} ({prefix}{self.arch})" if self.arch else self.name
+
+
+class Machine(NamedTuple):
+    os: str
+    arch: str
+    python: str
+    gpus: tuple[Gpu, ...] = ()
+    libc: str | None = None
+    os_version: str | None = None
+    nvidia_driver: str | None = None
+    jetson_l4t: str | None = None
+    wsl: bool = False
+    rosetta: bool = False
+    gpus_hidden: bool = False
+    problems: tuple[str, ...] = ()  # why a GPU is unusable or out of sight now
+
+    @property
+    def platform(self) -> str:
+        return f"{self.os}-{self.arch}"
+
+    def __str__(self) -> str:
+        system = {"linux": "Linux", "windows": "Windows", "macos": "macOS"}.get(self.os, self.os)
+        parts = [
+            " ".join(filter(None, [system, self.os_version, self.arch])),
+            "WSL2" if self.wsl else None,
+            "Rosetta" if self.rosetta else None,
+            self.libc,
+            f"Python {self.python}",
+            f"Jetson L4T {self.jetson_l4t}" if self.jetson_l4t else None,
+            f"NVIDIA driver {self.nvidia_driver}" if self.nvidia_driver else None,
+        ]
+        return ", ".join(filter(None, parts))
+
+    def with_problem(self, problem: Problem, *, hides_gpus: bool = False) -> Machine:
+        return self._replace(
+            problems=tuple(dict.fromkeys((*self.problems, str(problem)))),
+            gpus_hidden=self.gpus_hidden or hides_gpus,
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        data = {key: value for key, value in self._asdict().items() if value not in (None, ())}
+        data.pop("gpus", None)
+        return {"format": FORMAT, **data, "gpus": [gpu._asdict() for gpu in self.gpus]}
+
+
+def inventory(machine: Machine) -> list[str]:
+    """Its GPUs in words, with like ones counted."""
+    counts = Counter(machine.gpus)
+    return [f"{count} x {gpu}" if count > 1 else str(gpu) for gpu, count in counts.items()]

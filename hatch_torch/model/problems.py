@@ -1,0 +1,66 @@
+"""Why a GPU is unusable or out of sight now. A Machine carries these as text."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Problem(NamedTuple):
+    cause: str
+    step: str
+    not_passed_in: bool = False  # the host has the GPU, and this container was not given it
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.step}"
+
+
+_KNOWN: dict[str, Problem] = {}
+
+
+def _known(cause: str, step: str, *, not_passed_in: bool = False) -> Problem:
+    problem = Problem(cause, step, not_passed_in)
+    _KNOWN[str(problem)] = problem
+    return problem
+
+
+def from_text(text: str) -> Problem:
+    """The problem that a Machine's text stands for. A Machine file may hold any text."""
+    return _KNOWN.get(text, Problem(text, "Resolve that on the host."))
+
+
+_OUTSIDE = "The GPU is not passed into this container."
+NVIDIA_NOT_PASSED_IN = _known(_OUTSIDE, "Start it with `--gpus all`.", not_passed_in=True)
+AMD_NOT_PASSED_IN = _known(
+    _OUTSIDE, "Start it with `--device /dev/kfd --device /dev/dri`.", not_passed_in=True
+)
+CUDA_IMAGE = _known(
+    "This is a CUDA image with no GPU passed in.", "Run it with `--gpus all`.", not_passed_in=True
+)
+LOGIN_NODE = _known("This is a cluster node without a GPU of its own.", "Run on a GPU node.")
+NO_KFD = _known("/dev/kfd is missing.", "Load the amdgpu kernel driver.")
+NOUVEAU = _known("The nouveau driver holds the NVIDIA GPU, and has no CUDA.", "Install NVIDIA's.")
+MODULE_NOT_LOADED = _known(
+    "The NVIDIA kernel module is not loaded.", "Install the driver, or reboot if it is new."
+)
+DRIVER_MISMATCH = _known(
+    "The loaded NVIDIA kernel module and its libraries differ in version.", "Reboot."
+)
+DRIVER_SHOWS_NO_GPU = _known(
+    "The NVIDIA driver is loaded, but shows no GPU here.", "Check `nvidia-smi`."
+)
+NO_PERMISSION = _known(
+    "This user may not query the NVIDIA driver.", "Check the permissions of /dev/nvidia*."
+)
+OFF_THE_BUS = _known(
+    "The NVIDIA GPU has fallen off the bus.", "Reboot, and check its power and cooling."
+)
+BLOCKED = _known("The operating system blocks access to the NVIDIA GPU.", "Ask its administrator.")
+TOOLS_HUNG = _known("NVIDIA's tools hung when asked for the GPUs.", "Check `nvidia-smi`.")
+TOOLS_FAILED = _known("NVIDIA's tools failed when asked for the GPUs.", "Check `nvidia-smi`.")
+ADAPTERS_UNLISTED = _known(
+    "Windows' display adapters could not be listed.", "Check Device Manager."
+)
+OUT_OF_SIGHT = _known(
+    "The GPU that this checkout chose torch for is out of sight, so its build is kept.",
+    "`hatch-torch use auto` chooses afresh.",
+)

@@ -1,0 +1,64 @@
+"""What `choose` and `verify` return."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NamedTuple
+
+Status = Literal["pass", "warn", "fail", "skip"]
+PYPI = "pypi"  # in place of a URL: the installer's default index, wherever that is
+
+
+class Choice(NamedTuple):
+    backend: str
+    torch: str  # the newest fitting version, with no local part
+    index_url: str  # or "pypi", for the installer's default index
+    device: str  # what it was chosen for: cpu, cuda, rocm, xpu or mps
+    env: dict[str, str]
+    reasons: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
+    ruled_out: tuple[str, ...] = ()
+    bounds: str = ""  # a specifier that excludes this backend's releases known not to run
+    left_out: tuple[str, ...] = ()  # GPUs that this build cannot use
+    extras: tuple[str, ...] = ()  # of torch; AMD's index selects device code by them
+
+    @property
+    def label(self) -> str:
+        return f"{self.torch}+{self.backend}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "backend": self.backend,
+            "torch": self.torch,
+            "index": self.index_url,
+            "device": self.device,
+            "env": self.env,
+            "reasons": list(self.reasons),
+            "warnings": list(self.warnings),
+            "ruled_out": list(self.ruled_out),
+        }
+
+    def because(self, *reasons: str) -> Choice:
+        return self._replace(reasons=(*self.reasons, *reasons))
+
+    def warn(self, *warnings: str) -> Choice:
+        return self._replace(warnings=tuple(dict.fromkeys((*warnings, *self.warnings))))
+
+
+class Check(NamedTuple):
+    id: str
+    status: Status
+    detail: str
+    fix: str | None = None
+
+
+class Report(NamedTuple):
+    verdict: str
+    checks: tuple[Check, ...]
+
+    @property
+    def ok(self) -> bool:
+        return all(check.status != "fail" for check in self.checks)
+
+    def to_json(self) -> dict[str, Any]:
+        checks = [check._asdict() for check in self.checks]
+        return {"ok": self.ok, "verdict": self.verdict, "checks": checks}

@@ -1,0 +1,98 @@
+"""Versions and specifiers. Packages go by PEP 440; drivers, glibc and macOS by plain numbers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from hatch_torch.base.errors import HatchTorchError
+
+Numbers = tuple[int, ...]
+_DOTTED = re.compile(r"\d+(?:\.\d+)*")
+
+
+@cache
+def numbers(text: str) -> Numbers:
+    """The first dotted number in a text: (2, 35) for 'glibc 2.35', and () if there is none."""
+    found = _DOTTED.search(text)
+    return tuple(map(int, found[0].split("."))) if found else ()
+
+
+def dotted(parts: Numbers) -> str:
+    return ".".join(map(str, parts))
+
+
+@cache
+def release(text: str) -> Version:
+    """The release that a version belongs to, even a vendor's '2.0.0.nv23.05', which is invalid."""
+    return Version(dotted(numbers(text)) or "0")
+
+
+def span(versions: Iterable[Version]) -> str:
+    ordered = sorted(set(versions))
+    return str(ordered[0]) if len(ordered) == 1 else f"{ordered[0]} to {ordered[-1]}"
+
+
+@cache
+def specifier(text: str) -> SpecifierSet:
+    try:
+        return SpecifierSet(text)
+    except InvalidSpecifier:
+        raise HatchTorchError(
+            f"{text!r} is not a version specifier. Write one like '>=2.4' or '==2.12.1'."
+        ) from None
+
+
+def typed_specifier(text: str) -> str:
+    """A specifier as people type it: 'torch>=2.4', '2.6.0' and '2.6' all work."""
+    text = text.strip().lower().removeprefix("torch").strip()
+    if _DOTTED.match(text):
+        text = f"=={text}.*" if re.fullmatch(r"\d+(\.\d+)?", text) else f"=={text}"
+    return str(specifier(text))
+
+
+def without_local(text: str) -> str:
+    return re.sub(r"\+[A-Za-z0-9._]+", "", text)
+
+
+@cache
+def allows(spec: str, version: Version | str) -> bool:
+    try:
+        return not spec or specifier(spec).contains(version, prereleases=True)
+    except InvalidVersion:  # newer releases of packaging answer False by themselves
+        return False
+
+
+def intersect(*specs: str) -> str:
+    """What all of the specifiers allow, in one spelling, since it is compared with a lock's."""
+    clauses = {clause.replace(" ", "") for spec in specs for clause in spec.split(",")}
+    return ",".join(sorted(clauses - {""}))
+
+
+@cache
+def some_version(spec: str) -> Version | None:
+    """A version that a specifier allows, or None if it contradicts itself."""
+    return next((version for version in _near_the_bounds(spec) if allows(spec, version)), None)
+
+
+def _near_the_bounds(spec: str) -> Iterator[Version]:
+    """If any version fits a specifier, one does that it names, or that lies just above one."""
+    named = []
+    for text in sorted(clause.version.removesuffix(".*") for clause in specifier(spec)):
+        try:
+            named.append(Version(text))
+        except InvalidVersion:  # `===` takes any text
+            continue
+    padded = [version.release + (0,) * (3 - len(version.release)) for version in named]
+    yield from (Version(dotted(parts)) for parts in padded)
+    yield from named
+    for version, parts in zip(named, padded, strict=True):
+        yield Version(f"{version.major}.{version.minor + 1}.0")
+        yield Version(f"{version.major}.{version.minor}.{version.micro + 1}")
+        yield Version(dotted((*parts, 1)))
+        yield Version(f"{version.base_version}.post{(version.post or 0) + 1}")
+    yield Version("0.0.1")

@@ -1,0 +1,86 @@
+"""A project on this machine: its settings, its hardware, its lock and its memory."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from hatch_torch.model import problems
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.results import Choice
+from hatch_torch.model.routes import Route, Routes, Slot
+from hatch_torch.project.lock import Lock, LockedPackage
+from hatch_torch.project.project import Project
+from hatch_torch.project.remembered import Last, read_last, read_use
+from hatch_torch.project.settings import Settings
+from hatch_torch.selection.targets import find_targets
+
+
+class Checkout:
+    def __init__(self, project: Project, settings: Settings, python: str | None = None) -> None:
+        """`python` is the environment's, which counts for more than a Machine file's."""
+        self.project, self.settings = project, settings
+        self.last = read_last(project.root)
+        self.needs = project.needs(settings.packages)
+        machine = self._with_remembered_gpus(settings.find_machine())
+        self.machine = machine._replace(python=python or machine.python)
+        self.slot = Slot.of(self.machine)
+
+    def _with_remembered_gpus(self, found: Machine) -> Machine:
+        """A sync on a login node, or in a container, must not undo the choice for a GPU."""
+        before = self.last.gpu_machine
+        if not before or before.platform != found.platform or self.settings.backend != "auto":
+            return found
+        described_by_the_user = self.settings.machine_file or self.settings.machine
+        if described_by_the_user and not found.gpus_hidden:
+            return found
+        sees_a_card = any(target.gpus and not target.optional for target in find_targets(found))
+        if sees_a_card or set(before.gpus) <= set(found.gpus):
+            return found
+        return before._replace(libc=found.libc, problems=()).with_problem(problems.OUT_OF_SIGHT)
+
+    def noting_the_gpu(self, choice: Choice) -> Last:
+        """The memory, brought up to date in case the GPU is out of sight next time."""
+        if self.settings.backend != "auto":
+            return self.last
+        for_a_gpu = choice.device != "cpu" and self.machine.gpus
+        return self.last._replace(gpu_machine=self.machine if for_a_gpu else None)
+
+    @property
+    def torch_is_optional(self) -> bool:
+        """Named only in extras, or only for other platforms."""
+        firm = [need for need in self.needs if not need.extra and need.applies(self.machine)]
+        return bool(self.needs) and not firm
+
+    @property
+    def wants_fresh_choice(self) -> bool:
+        """`use auto` was run, or another index named, since the lock was last brought in line."""
+        token = read_use(self.project.root).token
+        index_changed = bool(self.last.label) and self.last.index_setting != self.settings.index_url
+        return index_changed or bool(token and token != self.last.token)
+
+    @cached_property
+    def lock(self) -> Lock:
+        return Lock(self.project.lock_path)
+
+    @cached_property
+    def pythons(self) -> range:
+        return self.project.pythons(self.slot.minor, self.lock.newest_python)
+
+    @cached_property
+    def locked_routes(self) -> Routes:
+        return self.lock.routes(self.pythons)
+
+    @property
+    def locked_route(self) -> Route:
+        return self.locked_routes.get(self.slot, Route())
+
+    def locked(self, name: str) -> LockedPackage | None:
+        """What this machine's locked route led to for one package."""
+        return self.lock.find(name, self.slot, self.locked_route.get(name).index)
+
+    @cached_property
+    def locked_torch(self) -> LockedPackage | None:
+        # With no route, Windows and macOS get PyPI's CPU or MPS build, which may well be right.
+        if not self.lock.routes_version or (not self.locked_route and self.machine.os == "linux"):
+            return None
+        return self.locked("torch")

@@ -1,0 +1,87 @@
+"""The `.torch` folder: one checkout's own files, outside git."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+from typing import Any
+
+from hatch_torch.base import files
+
+FOLDER = ".torch"
+FORMAT = 1
+USE = "watch/use.json"
+LAST = "last.json"
+UNDO = "undo.json"
+ROUTES = "pyproject.toml"
+_DRIVER, _MACHINE = "watch/driver", "watch/machine"
+WATCHED = (ROUTES, USE, _DRIVER, _MACHINE)  # by uv's cache keys
+_OBSOLETE = ("memo.json",)  # older releases wrote these
+# Installing a driver replaces one of these. Unlike /proc and /sys, they outlast a reboot.
+# The first whose folder exists is where a first driver would go.
+_DRIVER_FILES = (
+    "/usr/lib/wsl/lib/libcuda.so.1",
+    "/usr/lib/x86_64-linux-gnu/libcuda.so.1",
+    "/usr/lib/aarch64-linux-gnu/libcuda.so.1",
+    "/usr/lib64/libcuda.so.1",
+    "/usr/lib/libcuda.so.1",
+)
+
+
+def path(root: files.PathLike, name: str = "") -> str:
+    return os.path.join(root, FOLDER, *filter(None, name.split("/")))
+
+
+def store(root: files.PathLike, name: str, content: str) -> None:
+    files.write(path(root, ".gitignore"), "*\n")
+    files.write(path(root, name), content)
+
+
+def store_json(root: files.PathLike, name: str, data: dict[str, Any]) -> None:
+    store(root, name, json.dumps({"format": FORMAT, **data}, indent=1, default=str) + "\n")
+
+
+def load_json(root: files.PathLike, name: str) -> dict[str, Any]:
+    """{} when there is none. Raises ValueError when it is damaged or too new."""
+    if not os.path.exists(path(root, name)):
+        return {}
+    data = json.loads(files.read_bytes(path(root, name)))
+    if not isinstance(data, dict) or data.pop("format", None) != FORMAT:
+        raise ValueError(f"not format {FORMAT}")
+    return data
+
+
+def ask_again(root: files.PathLike) -> None:
+    """Make uv call the hook at the next sync. Its cache keys cannot see a swapped card."""
+    if os.path.exists(path(root, ROUTES)):  # without it, uv has no answer to keep
+        files.touch(path(root, ROUTES))
+
+
+def delete(root: files.PathLike) -> None:
+    """Only what we wrote, since a `.torch` can also be torch's own cache."""
+    shutil.rmtree(path(root, "watch"), ignore_errors=True)
+    for name in (ROUTES, UNDO, LAST, *_OBSOLETE, ".gitignore"):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path(root, name))
+    with contextlib.suppress(OSError):
+        os.rmdir(path(root))
+
+
+def _driver_file() -> str | None:
+    possible = [file for file in _DRIVER_FILES if os.path.isdir(os.path.dirname(file))]
+    installed = [file for file in possible if os.path.exists(file)]
+    return next(iter(installed or possible), None)
+
+
+def watch(root: files.PathLike, machine_file: str | None) -> None:
+    """Link the files that describe the hardware into the folder that uv's cache keys watch."""
+    os.makedirs(path(root, "watch"), exist_ok=True)
+    for name, target in ((_DRIVER, _driver_file()), (_MACHINE, machine_file)):
+        link = path(root, name)
+        with contextlib.suppress(OSError):  # Windows may forbid links; then only verify-torch sees
+            if os.path.islink(link) and os.readlink(link) != target:
+                os.unlink(link)
+            if target:
+                os.symlink(target, link)

@@ -1,0 +1,25 @@
+"""The three ways in which a project can carry hatch-torch."""
+
+from __future__ import annotations
+
+import enum
+
+# uv walks a workspace in name order, and must meet the routes before anyone asks for torch.
+SELECTOR_NAME = "0-torch-selector"
+SELECTOR_FOLDER = "torch-selector"
+# For the same reason, the generated package that carries the routes sorts before torch.
+ROUTES_PACKAGE = "hatch-torch-backend"
+ROUTES_FORMAT = 1
+
+
+class Layout(enum.Enum):
+    HOOK = "hook"  # in the project's own build
+    SELECTOR = "selector"  # the hook, in a sub-project
+    SHARED_LOCK = "shared lock"  # no hook, and a dependency group for each backend
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def has_hook(self) -> bool:
+        return self is not Layout.SHARED_LOCK

@@ -1,0 +1,36 @@
+"""Finding the project that a command runs in."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.files import PathLike
+from hatch_torch.project.project import Project
+
+
+def find_project(start: PathLike = ".") -> Project | None:
+    """The project whose settings count in a folder: the selector, if its workspace has one."""
+    here = Path(start).resolve()
+    for folder in (here, *here.parents):
+        if (folder / "pyproject.toml").is_file():
+            nearest = Project(folder)
+            if nearest.hook_table is not None:
+                return nearest
+            with_hook = (member for member in nearest.family if member.hook_table is not None)
+            return next(with_hook, nearest.workspace)
+    return None
+
+
+def require_project(start: PathLike = ".") -> Project:
+    project = find_project(start)
+    if project is None:
+        raise HatchTorchError("There is no pyproject.toml here or above. Go to your project first.")
+    return project
+
+
+def require_adopted_project(start: PathLike = ".") -> Project:
+    project = require_project(start)
+    if project.layout is None:
+        raise HatchTorchError("This project does not use hatch-torch yet. Run `hatch-torch init`.")
+    return project

@@ -1,0 +1,154 @@
+"""Reading the routes, and the builds that they led to, back from uv.lock."""
+
+from __future__ import annotations
+
+import operator
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from packaging.markers import Marker
+
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.files import dig, parse_toml, read_text
+from hatch_torch.catalog.builds import Build, builds_for, describe
+from hatch_torch.catalog.stack import STACK
+from hatch_torch.index.wheels import File, as_listed, parse_file
+from hatch_torch.model import markers
+from hatch_torch.model.backends import from_local, in_url
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.routes import Index, Route, RoutedPackage, Routes, Slot
+from hatch_torch.model.versions import numbers, release
+from hatch_torch.project.layout import ROUTES_FORMAT, ROUTES_PACKAGE
+
+# How uv writes the terms on Python that `segments` makes.
+_PYTHON_TERM = re.compile(r"python_(?:full_)?version (>=|<|==) '3\.(\d+)")
+_COMPARE = {">=": operator.ge, "<": operator.lt, "==": operator.eq}
+
+
+@dataclass(frozen=True)
+class LockedPackage:
+    version: str  # with its local part
+    files: tuple[File, ...]
+    index: Index | None  # the one that it was looked up under; None for the default index
+
+    @property
+    def public(self) -> str:
+        return self.version.partition("+")[0]
+
+    @property
+    def backend(self) -> str | None:
+        """None when only the catalog's PyPI rows can tell."""
+        if local := self.version.partition("+")[2]:
+            return from_local(local)
+        return (in_url(self.index.url) or "cpu") if self.index else None
+
+    def as_build(self, machine: Machine) -> Build | None:
+        """For torch: the catalog's row, with the Pythons that the lock has wheels for."""
+        backend = None if machine.os == "macos" else self.backend
+        known = builds_for(machine.platform, machine.python, pypi=not backend)
+        build = describe(release(self.version), backend, known)
+        if build is None:
+            return None
+        return as_listed(build._replace(pypi=not self.index), self.files, machine)
+
+
+class Lock:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            data = parse_toml(read_text(path)) if path.is_file() else {}
+        except ValueError:  # a merge conflict, say; uv reports that itself
+            data = {}
+        self._packages: list[dict[str, Any]] = data.get("package", [])
+        ours = next((p for p in self._packages if p.get("name") == ROUTES_PACKAGE), None)
+        self.routes_version: str | None = dig(ours, "version")
+        self._route_entries: list[dict[str, Any]] = dig(ours, "metadata", "requires-dist") or []
+        if numbers(self.routes_version or "") > (ROUTES_FORMAT,):
+            raise HatchTorchError(f"{path} was written by a newer hatch-torch. Upgrade it.")
+
+    @property
+    def newest_python(self) -> int:
+        """The newest minor version that has a route of its own."""
+        minors = [0]
+        for entry in self._route_entries:
+            for sign, minor in _PYTHON_TERM.findall(entry.get("marker", "")):
+                minors.append(int(minor) + 1 if sign == "==" else int(minor))
+        return max(minors)
+
+    def routes(self, pythons: range) -> Routes:
+        # Each package stands once as a route, and again in each extra that installs it.
+        packages: dict[Slot, list[RoutedPackage]] = {}
+        for entry in self._route_entries:
+            for slot in _slots_in(entry.get("marker", ""), pythons):
+                packages.setdefault(slot, []).append(_routed_package(entry))
+        return {
+            slot: Route.of(sorted(found, key=lambda package: package.installs_with_torch))
+            for slot, found in packages.items()
+        }
+
+    def find(self, name: str, slot: Slot, index: Index | None = None) -> LockedPackage | None:
+        """The version that a platform and Python get; from `index`, if that is given."""
+        for package in self._packages:
+            registry = dig(package, "source", "registry")
+            if package.get("name") != name or not registry or not _serves(package, slot):
+                continue
+            # A folder's place is written relative to the lock, and so cannot be compared.
+            if not index or index.url.startswith("file:") or registry.rstrip("/") == index.url:
+                return LockedPackage(package["version"], self._files(package), index)
+        return None
+
+    def _files(self, package: dict[str, Any]) -> tuple[File, ...]:
+        files = []
+        for entry in (*package.get("wheels", ()), package.get("sdist", {})):
+            url = entry.get("url", "")
+            if "path" in entry:
+                folder = self.path.parent / package["source"]["registry"]
+                url = (folder / entry["path"]).resolve().as_uri()
+            kind, _, digest = entry.get("hash", "").partition(":")
+            if file := parse_file(url, sha256=digest if kind == "sha256" else ""):
+                files.append(file)
+        return tuple(files)
+
+    def is_needed(self, name: str) -> bool:
+        """Whether anything but the routes' own package depends on it."""
+        others = (package for package in self._packages if package.get("name") != ROUTES_PACKAGE)
+        return any(edge.get("name") == name for package in others for edge in _edges(package))
+
+
+def _edges(package: dict[str, Any]) -> list[dict[str, Any]]:
+    edges = list(package.get("dependencies", []))
+    for table in ("optional-dependencies", "dev-dependencies"):
+        for group in package.get(table, {}).values():
+            edges += group
+    return edges
+
+
+def _serves(package: dict[str, Any], slot: Slot) -> bool:
+    if "resolution-markers" not in package:
+        return True
+    values = markers.environment(slot.platform, slot.python)
+    return any(Marker(marker).evaluate(values) for marker in package["resolution-markers"])
+
+
+def _slots_in(marker: str, pythons: range) -> list[Slot]:
+    platform, terms = markers.platform_in(marker), _PYTHON_TERM.findall(marker)
+    if platform is None:
+        return []
+    return [
+        Slot(platform, minor)
+        for minor in pythons
+        if all(_COMPARE[sign](minor, int(bound)) for sign, bound in terms)
+    ]
+
+
+def _routed_package(entry: dict[str, Any]) -> RoutedPackage:
+    in_torchs_extra = "extra == 'torch'" in entry.get("marker", "")
+    return RoutedPackage(
+        entry["name"],
+        entry.get("specifier", ""),
+        Index.from_stored(entry["index"]) if "index" in entry else None,
+        extras=tuple(entry.get("extras", ())),
+        installs_with_torch=in_torchs_extra and entry["name"] not in STACK,
+    )

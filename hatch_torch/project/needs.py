@@ -1,0 +1,41 @@
+"""Picking the requirements on the stack out of a list of requirements."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.catalog.stack import STACK
+from hatch_torch.model.markers import NEVER
+from hatch_torch.model.needs import Need, name_of
+from hatch_torch.model.versions import without_local
+
+
+def parse_needs(
+    lines: Iterable[object], *, extra: str | None = None, installs: bool = True, hint: bool = False
+) -> list[Need]:
+    needs = []
+    for line in map(str, lines):
+        name = name_of(line)
+        # A line under NEVER is a shared lock's route, which is ours and not the project's.
+        if name not in STACK or NEVER in line:
+            continue
+        try:
+            requirement = Requirement(line)
+        except InvalidRequirement as error:
+            raise HatchTorchError(f"A requirement is invalid: {error}") from None
+        if requirement.url:
+            raise HatchTorchError(
+                f"The project pins {name} to a URL, which leaves hatch-torch nothing to choose. "
+                f"Require `{name}` by name, or set HATCH_TORCH_BACKEND=none."
+            )
+        marker = str(requirement.marker or "")
+        named_extra = re.search(r"""extra == ["']([^"']+)["']""", marker)
+        spec = without_local(str(requirement.specifier))
+        needs.append(
+            Need(name, spec, marker, named_extra[1] if named_extra else extra, installs, hint)
+        )
+    return needs

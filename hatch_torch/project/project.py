@@ -1,0 +1,214 @@
+"""A project on disk: where its hook and lock are, and what it asks of the stack."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.files import dig, read_toml
+from hatch_torch.catalog.builds import newest_python
+from hatch_torch.model.needs import Need
+from hatch_torch.model.versions import allows, intersect, numbers
+from hatch_torch.project.layout import SELECTOR_NAME, Layout
+from hatch_torch.project.needs import parse_needs
+from hatch_torch.project.requirements_file import RequirementsFile, read_requirements
+from hatch_torch.project.settings import Settings, load_settings
+from hatch_torch.project.shared_table import TABLE, SharedTable, parse_shared_table
+
+_KINDS: dict[type, str] = {dict: "a table", list: "an array", str: "a string"}
+_SHAPES: dict[str, type] = {
+    "project": dict,
+    "project.dependencies": list,
+    "project.dynamic": list,
+    "project.optional-dependencies": dict,
+    "project.requires-python": str,
+    "dependency-groups": dict,
+    "build-system": dict,
+    "tool": dict,
+    "tool.hatch": dict,
+    "tool.hatch-torch": dict,
+    "tool.uv": dict,
+    "tool.uv.index": list,
+    "tool.uv.sources": dict,
+    "tool.uv.workspace": dict,
+}
+
+
+class Project:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.data = read_toml(root / "pyproject.toml")
+        for key, shape in _SHAPES.items():
+            self._check_shape(key.split("."), shape)
+        for table in (["project", "optional-dependencies"], ["dependency-groups"]):
+            for name in self.get(*table) or ():
+                self._check_shape([*table, name], list)
+
+    def _check_shape(self, keys: list[str], shape: type) -> None:
+        if not isinstance(self.get(*keys), shape | None):
+            path = self.root / "pyproject.toml"
+            raise HatchTorchError(f"{'.'.join(keys)} in {path} must be {_KINDS[shape]}. Fix it.")
+
+    def get(self, *keys: str) -> Any:
+        """The value at a path of keys in pyproject.toml, or None."""
+        return dig(self.data, *keys)
+
+    @property
+    def name(self) -> str:
+        return canonicalize_name(str(self.get("project", "name") or ""))
+
+    # Where hatch-torch is
+
+    @cached_property
+    def hatch(self) -> dict[str, Any]:
+        """hatch.toml replaces whole top-level tables of [tool.hatch]."""
+        beside = self.root / "hatch.toml"
+        table = self.get("tool", "hatch") or {}
+        return {**table, **(read_toml(beside) if beside.is_file() else {})}
+
+    @property
+    def hook_table(self) -> Any:
+        return dig(self.hatch, "metadata", "hooks", "torch")
+
+    @property
+    def shared_table(self) -> SharedTable:
+        return parse_shared_table(self.get(*TABLE) or {})
+
+    @property
+    def layout(self) -> Layout | None:
+        """None for a project that does not use hatch-torch."""
+        if self.get(*TABLE) is not None:
+            return Layout.SHARED_LOCK
+        if any(member.name == SELECTOR_NAME for member in self.family):
+            return Layout.SELECTOR
+        return Layout.HOOK if self.hook_table is not None else None
+
+    def settings(self, *, offline: bool = False) -> Settings:
+        shared_index = self.get(*TABLE, "index")
+        table = self.hook_table or ({} if shared_index is None else {"index": shared_index})
+        return load_settings(self.root, table, offline=offline)
+
+    # Its workspace
+
+    @cached_property
+    def member_folders(self) -> list[Path]:
+        def matches(key: str) -> set[Path]:
+            patterns = self.get("tool", "uv", "workspace", key) or []
+            return {path for text in patterns if text.strip("./") for path in self.root.glob(text)}
+
+        folders = sorted(matches("members") - matches("exclude"))
+        return [folder for folder in folders if (folder / "pyproject.toml").is_file()]
+
+    @cached_property
+    def workspace(self) -> Project:
+        """The project beside which uv.lock lies."""
+        if not self.get("tool", "uv", "workspace"):
+            for folder in self.root.parents:
+                if (folder / "pyproject.toml").is_file():
+                    parent = Project(folder)
+                    return parent if self.root in parent.member_folders else self
+        return self
+
+    @cached_property
+    def family(self) -> list[Project]:
+        """Every project that shares this one's lock, the workspace's root first."""
+        top = self.workspace
+        return [top, *(self if f == self.root else Project(f) for f in top.member_folders)]
+
+    @property
+    def lock_path(self) -> Path:
+        return self.workspace.root / "uv.lock"
+
+    # What it asks for
+
+    @cached_property
+    def _requirements_files(self) -> list[RequirementsFile]:
+        """The files from which the build backend reads the dependencies."""
+        plugin = dig(self.hatch, "metadata", "hooks", "requirements_txt") or {}
+        setuptools = self.get("tool", "setuptools", "dynamic", "dependencies", "file")
+        names = plugin.get("files") or plugin.get("filename") or setuptools or []
+        names = [names] if isinstance(names, str) else names
+        return [read_requirements(self.root / name) for name in names]
+
+    @property
+    def requirements_file_names(self) -> list[str]:
+        paths = [path for file in self._requirements_files for path in file.paths]
+        return [Path(os.path.relpath(path, self.root)).as_posix() for path in paths]
+
+    @property
+    def dependencies(self) -> list[str]:
+        from_files = [line for file in self._requirements_files for line in file.requirements]
+        return [*(self.get("project", "dependencies") or []), *from_files]
+
+    @property
+    def extras(self) -> dict[str, list[str]]:
+        """Each with the lines of the extras that it includes, as hatchling writes them out."""
+        table = self.get("project", "optional-dependencies") or {}
+        by_name = {canonicalize_name(extra): lines for extra, lines in table.items()}
+
+        def expanded(extra: str, seen: set[str]) -> Iterator[str]:
+            name = canonicalize_name(extra)
+            if name in seen:
+                return
+            seen.add(name)
+            for line in by_name.get(name, ()):
+                with_extras = re.match(r"\s*([\w.-]+)\s*\[(.*?)\]", str(line))
+                if with_extras and canonicalize_name(with_extras[1]) == self.name:
+                    for included in with_extras[2].replace(",", " ").split():
+                        yield from expanded(included, seen)
+                else:
+                    yield line
+
+        return {extra: list(expanded(extra, set())) for extra in table}
+
+    def own_needs(self) -> list[Need]:
+        needs = parse_needs(self.dependencies)
+        for extra, lines in self.extras.items():
+            needs += parse_needs(lines, extra=extra)
+        for lines in (
+            *(self.get("dependency-groups") or {}).values(),
+            self.get("tool", "uv", "dev-dependencies") or [],
+            self.get("tool", "uv", "constraint-dependencies") or [],
+        ):
+            needs += parse_needs(lines, installs=False)
+        return needs
+
+    def needs(self, packages: Iterable[str] = ()) -> list[Need]:
+        """This project's requirements on the stack, then the rest of its workspace's."""
+        needs = self.own_needs() + parse_needs(packages, hint=True)
+        for member in self.family:
+            if member is not self:
+                needs += [need._replace(installs=False) for need in member.own_needs()]
+        return needs
+
+    @property
+    def default_index(self) -> str | None:
+        """uv's default index, if it is named here, is the only one, and has no credentials."""
+        searched = [i for i in self.get("tool", "uv", "index") or [] if not i.get("explicit")]
+        others = any(map(os.environ.get, ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")))
+        if others or not all(index.get("default") for index in searched):
+            return None
+        named = [os.environ.get("UV_DEFAULT_INDEX"), os.environ.get("UV_INDEX_URL")]
+        url = next(filter(None, named + [index.get("url") for index in searched]), "")
+        return url.rstrip("/") if re.fullmatch(r"(https?|file)://[^@?]+", url) else None
+
+    @property
+    def requires_python(self) -> str:
+        return intersect(*(m.get("project", "requires-python") or "" for m in self.family))
+
+    def pythons(self, own: int, newest_locked: int = 0) -> range:
+        """The minor versions that the lock serves. The last stands for all later ones too."""
+        spec = self.requires_python
+        lower_bounds = [numbers(c) for c in spec.split(",") if c.startswith((">", "==", "~="))]
+        floors = [(*bound, 0)[1] for bound in lower_bounds if bound[:1] == (3,)]
+        oldest = min(own, max(floors, default=own))
+        later = range(own, max(newest_locked, newest_python()) + 1)
+        newest = max((minor for minor in later if allows(spec, f"3.{minor}.0")), default=own)
+        return range(oldest, newest + 1)

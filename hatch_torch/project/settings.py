@@ -1,0 +1,172 @@
+"""The hook's table, the remembered choice and the environment, validated once."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from hatch_torch.base.errors import HatchTorchError, suggest
+from hatch_torch.base.files import PathLike
+from hatch_torch.base.variables import is_set
+from hatch_torch.catalog.builds import known_backends
+from hatch_torch.catalog.stack import STACK
+from hatch_torch.model.backends import DEVICES, device_of, is_backend, toolkit
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.machine_file import read_machine
+from hatch_torch.model.results import PYPI
+from hatch_torch.probe import probe
+from hatch_torch.project.remembered import Use, read_use
+from hatch_torch.selection.request import Request
+
+TABLE = "tool.hatch.metadata.hooks.torch"
+MODES = ("auto", "locked", "none")
+VARIABLES = ("HATCH_TORCH_BACKEND", "HATCH_TORCH_INDEX", "HATCH_TORCH_MACHINE")
+
+
+class Settings(NamedTuple):
+    backend: str = "auto"
+    index_url: str | None = None  # None for the PyTorch index, with its fallback
+    backends: tuple[str, ...] = ()
+    no_gpu: str | None = None
+    packages: tuple[str, ...] = ()
+    machine_file: str | None = None
+    machine: Machine | None = None  # remembered by `use`
+    offline: bool = False
+
+    def find_machine(self) -> Machine:
+        if self.machine_file:
+            return read_machine(self.machine_file)
+        return self.machine or probe()
+
+    @property
+    def named_backend(self) -> str | None:
+        return None if self.backend in MODES else self.backend
+
+    def check_supported(self) -> None:
+        if self.named_backend and not Request(backends=self.backends).supports(self.backend):
+            raise HatchTorchError(
+                f"This project does not support the backend {self.backend}. "
+                f"Choose among its `backends`: {', '.join(self.backends)}."
+            )
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError("must be a string.")
+    return value.strip()
+
+
+def _texts(value: Any) -> list[str]:
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise ValueError("must be a list of strings.")
+    return [item.strip() for item in value]
+
+
+def parse_backend(value: Any, others: tuple[str, ...] = MODES) -> str:
+    """A backend or one of `others`. One just past the catalog's newest may exist by now."""
+    name = _text(value).lower()
+    known = known_backends()
+    if name in known or name in others:
+        return name
+    if is_backend(name):
+        newest = max(toolkit(b) for b in known if device_of(b) == device_of(name))
+        if newest < toolkit(name) < (newest[0] + 2,):
+            return name
+    # People also write "cuda12.6" and "rocm72".
+    bare = {re.sub(r"\W", "", backend): backend for backend in known}
+    near = bare.get(re.sub(r"\W", "", name).replace("cuda", "cu"), name)
+    raise ValueError(f"{name!r} is not a known backend. {suggest(near, (*others, *known))}")
+
+
+def _index(value: Any) -> str:
+    url = _text(value)
+    if url.lower() == PYPI:
+        return PYPI
+    # Never quote the value: it may hold a password.
+    if "@" in url.partition("://")[2].partition("/")[0] or "?" in url:
+        raise ValueError(
+            "holds credentials or a query, which would reach uv.lock and the project's metadata. "
+            "Put the credentials in your netrc file instead."
+        )
+    found = re.fullmatch(r"(?i:(https?(?=://[^/])|file))(://[!-~ ]+)", url)
+    if not found or re.search(r'[{}"\\#]', url.replace("{backend}", "")):
+        raise ValueError("must be `pypi`, or an http, https or file URL, which may hold {backend}.")
+    if not re.match(r"://(\[[\w:]+\]|[\w.{}-]*)(:\d{1,5})?(/|$)", found[2]):
+        raise ValueError("has no valid host and port. Credentials belong in your netrc file.")
+    return found[1].lower() + found[2].replace(" ", "%20").rstrip("/")
+
+
+def _packages(value: Any) -> tuple[str, ...]:
+    from packaging.requirements import InvalidRequirement, Requirement  # slow to import
+
+    lines = _texts(value)
+    for line in lines:
+        try:
+            name = Requirement(line).name.lower()
+        except InvalidRequirement:
+            raise ValueError("must hold names such as 'torchvision' or 'torch<2.13'.") from None
+        if name not in STACK:
+            raise ValueError(f"{name!r} is not in the torch stack. {suggest(name, STACK)}")
+    return tuple(lines)
+
+
+_PARSERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "backend": ("backend", parse_backend),
+    "index": ("index_url", _index),
+    "backends": ("backends", lambda v: tuple(parse_backend(b, DEVICES) for b in _texts(v))),
+    "no-gpu": ("no_gpu", lambda value: parse_backend(value, ("error",))),
+    "packages": ("packages", _packages),
+}
+
+
+def _parse(entries: Mapping[str, tuple[str, Any]]) -> dict[str, Any]:
+    """Parse {where: (key, value)}, and report every mistake at once."""
+    fields, mistakes = {}, []
+    for where, (key, value) in entries.items():
+        try:
+            if key not in _PARSERS:
+                raise ValueError(f"is not a setting. {suggest(key, _PARSERS)}")
+            field, parser = _PARSERS[key]
+            fields[field] = parser(value)
+        except ValueError as error:
+            mistakes.append(f"{where}: {error}")
+    if mistakes:
+        raise HatchTorchError("\n".join(mistakes))
+    return fields
+
+
+def from_table(table: Any) -> Settings:
+    if not isinstance(table, Mapping):
+        raise HatchTorchError(f"{TABLE} must be a table.")
+    return Settings(**_parse({f"{TABLE}.{key}": (key, value) for key, value in table.items()}))
+
+
+def load_settings(
+    root: PathLike | None = None, table: Any = None, *, offline: bool = False
+) -> Settings:
+    """A variable beats `use`, which beats the table. `root` is the folder with the hook."""
+    settings = from_table({} if table is None else table)
+    used = read_use(root) if root else Use()
+    if used.backend or used.machine:
+        settings = settings._replace(backend=used.backend or "auto", machine=used.machine)
+    given = {}
+    for variable, key in (("HATCH_TORCH_BACKEND", "backend"), ("HATCH_TORCH_INDEX", "index")):
+        if value := os.environ.get(variable, "").strip():
+            given[variable] = (key, value)
+    machine_file = os.environ.get("HATCH_TORCH_MACHINE", "").strip()
+    settings = settings._replace(
+        **_parse(given),
+        machine_file=_locate(machine_file) if machine_file else None,
+        offline=offline or is_set("UV_OFFLINE") or is_set("PIP_NO_INDEX"),
+    )
+    settings.check_supported()
+    return settings
+
+
+def _locate(path: str) -> str:
+    """Installers run the hook in the project's folder, which may not be where the user stood."""
+    path = os.path.expanduser(path)
+    from_shell = os.path.join(os.environ.get("PWD", ""), path)
+    return os.path.abspath(from_shell if os.path.exists(from_shell) else path)

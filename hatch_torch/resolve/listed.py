@@ -1,0 +1,152 @@
+"""Choosing among the builds that an index really has."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from packaging.version import Version
+
+from hatch_torch.base.errors import IndexFailure, Refusal, suggest
+from hatch_torch.catalog import builds as catalog
+from hatch_torch.catalog.builds import Build
+from hatch_torch.catalog.stack import COMPANIONS, companion_spec
+from hatch_torch.index.wheels import newest_first
+from hatch_torch.model.backends import device_of, toolkit
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.results import Choice
+from hatch_torch.model.versions import allows, intersect, some_version
+from hatch_torch.resolve.torch_index import TorchIndex
+from hatch_torch.selection.choose import choose
+from hatch_torch.selection.fit import Obstacle, assess
+from hatch_torch.selection.request import Request
+from hatch_torch.selection.targets import Target, check_jetson, check_platform, find_targets
+
+_OFFLINE = "Offline, so only builds that the catalog knows to be published were considered."
+
+
+def choose_on(index: TorchIndex, machine: Machine, request: Request) -> Choice:
+    known = catalog.builds_for(machine.platform, machine.python, pypi=index.is_pypi)
+    if index.is_pypi or machine.os == "macos":
+        choice = choose(machine, request, _with_assumed_release(known, request))
+    elif index.can_list:
+        choice = _choose_by_listing(index, machine, request, known)
+    else:
+        choice = choose(machine, request, known).because(_OFFLINE)
+    return choice._replace(index_url=index.url(choice.backend, machine.os))
+
+
+def _with_assumed_release(known: Sequence[Build], request: Request) -> Sequence[Build]:
+    """PyPI cannot be listed from here, so take the project's word for a release that we lack."""
+    if any(allows(request.torch, version) for version in catalog.known_releases()):
+        return known
+    version = some_version(request.torch)
+    build = catalog.describe(version, None, known) if version and version.major >= 1 else None
+    if build is None:
+        return known
+    last_here = known[-1].version
+    platform_was_dropped = last_here < max(catalog.known_releases())
+    return known if platform_was_dropped and build.version > last_here else [*known, build]
+
+
+def _choose_by_listing(
+    index: TorchIndex, machine: Machine, request: Request, known: Sequence[Build]
+) -> Choice:
+    # These refuse whatever the index has, so they come before any request.
+    check_platform(machine)
+    if request.backend == "auto":
+        check_jetson(machine)
+    try:
+        return _Search(index, machine, request, known).run()
+    except Refusal as refusal:
+        if index.wheelhouse or not index.reader.saw_only_absence:
+            raise
+        where = index.base.replace("{backend}", "<backend>")
+        cause = f"The index at {where} lists torch for no backend that fits"
+        raise IndexFailure(cause, str(refusal)) from None
+
+
+class _Search:
+    """Trusts the catalog for an old backend until that one wins, and only then asks for it."""
+
+    def __init__(
+        self, index: TorchIndex, machine: Machine, request: Request, known: Sequence[Build]
+    ) -> None:
+        self.index, self.machine, self.request, self.known = index, machine, request, known
+        self.builds: dict[str, list[Build]] = {}  # by backend
+        for build in known:
+            self.builds.setdefault(build.backend, []).append(build.published())
+        self.listed: set[str] = set()
+
+    def run(self) -> Choice:
+        if self.request.backend == "auto":
+            self._list_current_backends()
+        else:
+            self._list_named_backend()
+        while True:
+            candidates = [build for builds in self.builds.values() for build in builds]
+            choice = choose(self.machine, self.request, candidates)
+            if choice.backend not in self.listed:
+                self._list([choice.backend])
+            elif missing := self._missing_companion(choice):
+                self._rule_out(choice, f"has no matching {missing} on the index")
+            elif self.index.wheelhouse:
+                return choice
+            else:
+                url = self.index.url(choice.backend, self.machine.os)
+                return choice.because(f"The listing at {url} has it.")
+
+    def _list(self, backends: Iterable[str]) -> None:
+        new = sorted(set(backends) - self.listed)
+        self.index.prefetch(new, ["torch"], self.machine.os)
+        for backend in new:
+            self.listed.add(backend)
+            self.builds[backend] = self.index.builds(backend, self.machine, self.known)
+
+    def _list_named_backend(self) -> None:
+        backend = self.request.backend
+        self._list([backend])
+        if not self.builds[backend] and backend not in catalog.known_backends():
+            hint = suggest(backend, catalog.known_backends())
+            raise Refusal(f"The backend {backend!r} is unknown. {hint}")
+
+    def _list_current_backends(self) -> None:
+        """Those that fit and may have new releases, and newer ones that the catalog lacks."""
+        targets = (t for t in find_targets(self.machine) if self.request.supports_device(t.device))
+        target = next(targets, Target("cpu"))
+        current = {build.backend for build in self.known if self._is_current(build, target)}
+        self._list(current)
+        if not current or target.device not in ("cuda", "rocm"):
+            return
+        mentioned = set(self.index.advertised)
+        for backend in current:
+            mentioned.update(
+                f.backend for f in self.index.listed(backend, "torch", self.machine.os)
+            )
+        oldest = min(map(toolkit, current))
+        self._list(
+            backend
+            for backend in mentioned - set(self.builds)
+            if device_of(backend) == target.device and toolkit(backend) > oldest
+        )
+
+    def _is_current(self, build: Build, target: Target) -> bool:
+        if build.device != target.device or not catalog.is_recent(build):
+            return False
+        fit = assess(build, self.machine, self.request, target)
+        return not fit.blocked_by(Obstacle.GPU, Obstacle.DRIVER, Obstacle.POLICY)
+
+    def _missing_companion(self, choice: Choice) -> str | None:
+        for name, spec in self.request.companions:
+            if COMPANIONS[name].cpu_build_will_do:
+                continue
+            matching = intersect(spec, companion_spec(name, Version(choice.torch)))
+            files = self.index.files(choice.backend, name, self.machine)
+            if not newest_first(files, self.machine, matching):
+                return name
+        return None
+
+    def _rule_out(self, choice: Choice, why: str) -> None:
+        self.builds[choice.backend] = [
+            build.missing(why) if build.label == choice.label else build
+            for build in self.builds[choice.backend]
+        ]

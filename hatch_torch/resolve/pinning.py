@@ -1,0 +1,50 @@
+"""A resolution as plain requirements, for the installers that read no route."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from hatch_torch.catalog.stack import guard, predates_numpy_2
+from hatch_torch.index.wheels import File
+from hatch_torch.model.versions import allows
+from hatch_torch.resolve.resolver import Resolution
+from hatch_torch.resolve.stack import StackFiles
+
+
+class Pin(NamedTuple):
+    """One file of a package, or where none can be named, bounds on its version."""
+
+    name: str
+    spec: str = ""
+    file: File | None = None
+    extras: tuple[str, ...] = ()
+
+    @classmethod
+    def to(cls, file: File, extras: tuple[str, ...] = ()) -> Pin:
+        return cls(file.name, file=file, extras=extras)
+
+    def is_met_by(self, version: str) -> bool:
+        return allows(f"=={self.file.version}" if self.file else self.spec, version)
+
+    def __str__(self) -> str:
+        name = f"{self.name}[{','.join(self.extras)}]" if self.extras else self.name
+        return f"{name} @ {self.file.pinned_url}" if self.file else f"{name}{self.spec}"
+
+
+def pins_for(resolution: Resolution, companions: Sequence[tuple[str, str]]) -> dict[str, Pin]:
+    """torch, the companions named with their specifiers, and what only the index has for them."""
+    choice, version = resolution.choice, resolution.version
+    pins = {"torch": Pin("torch", choice.bounds)}
+    for name, _ in companions:
+        pins[name] = Pin(name, guard(name, version))
+    if predates_numpy_2(version):
+        pins["numpy"] = Pin("numpy", "<2")
+    if resolution.is_listed:
+        stack = StackFiles(resolution)
+        found = (stack.companion(name, spec) for name, spec in companions)
+        files = [stack.torch, *filter(None, found)]
+        for file in (*files, *stack.index_only(files).values()):
+            pins[file.name] = Pin.to(file)
+        pins["torch"] = Pin.to(stack.torch, choice.extras)
+    return pins

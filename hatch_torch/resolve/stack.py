@@ -1,0 +1,110 @@
+"""The files on the index that must move with a chosen torch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from hatch_torch.base.errors import IndexFailure
+from hatch_torch.catalog.stack import (
+    COMPANIONS,
+    INDEX_ONLY,
+    TRITON,
+    companion_spec,
+    rocm_sdk_parts,
+)
+from hatch_torch.index import metadata
+from hatch_torch.index.wheels import File, newest_first
+from hatch_torch.model import markers
+from hatch_torch.model.backends import device_of
+from hatch_torch.model.versions import intersect
+from hatch_torch.resolve.resolver import Resolution
+
+
+class StackFiles:
+    def __init__(self, resolution: Resolution) -> None:
+        self.resolution = resolution
+        self.index, self.machine = resolution.index, resolution.machine
+        self.choice = resolution.choice
+
+    def prefetch(self, names: Sequence[str]) -> None:
+        self.index.prefetch([self.choice.backend], names, self.machine.os)
+
+    def fitting(self, name: str, spec: str = "", backend: str | None = None) -> list[File]:
+        """Best first, from the chosen backend unless another is named."""
+        files = self.index.files(backend or self.choice.backend, name, self.machine)
+        return newest_first(files, self.machine, spec)
+
+    @property
+    def torch(self) -> File:
+        return self.fitting("torch", f"=={self.choice.torch}")[0]
+
+    def companion_files(self, name: str, spec: str = "") -> tuple[str, list[File]]:
+        """The backend that has a companion for this torch, and its files there."""
+        spec = intersect(spec, companion_spec(name, self.resolution.version))
+        files = self.fitting(name, spec)
+        if not files and COMPANIONS[name].cpu_build_will_do:
+            return "cpu", self.fitting(name, spec, "cpu")
+        return self.choice.backend, files
+
+    def companion(self, name: str, spec: str = "") -> File | None:
+        """Past the catalog's newest release, only a wheel's metadata says what it goes with."""
+        _, files = self.companion_files(name, spec)
+        return next(filter(self._accepts_the_choice, files), None)
+
+    def _accepts_the_choice(self, file: File) -> bool:
+        on_torch = (need for need in metadata.requirements(file) if need.name.lower() == "torch")
+        return all(need.specifier.contains(self.choice.label) for need in on_torch)
+
+    def index_only(self, roots: Iterable[File]) -> dict[str, File]:
+        """Follow the wheels' own metadata to every package that PyPI cannot supply."""
+        found: dict[str, File] = {}
+        if device_of(self.choice.backend) not in ("rocm", "xpu"):
+            return found
+        level = [(file, frozenset(self.choice.extras)) for file in roots]
+        seen = set(level)
+        while level:
+            needs = [need for file, extras in level for need in self._index_needs(file, extras)]
+            self.prefetch([canonicalize_name(need.name) for need in needs])
+            level = []
+            for need in needs:
+                name, files = canonicalize_name(need.name), self._files_for(need)
+                if found.get(name) not in files:
+                    found[name] = files[0]
+                reached = (found[name], frozenset(need.extras))
+                if reached not in seen:
+                    seen.add(reached)
+                    level.append(reached)
+        return found
+
+    def _files_for(self, need: Requirement) -> list[File]:
+        files = self.fitting(canonicalize_name(need.name), str(need.specifier))
+        if not files:
+            raise IndexFailure(
+                f"torch {self.choice.label} needs {need}, which {self.choice.index_url} "
+                "does not list",
+                "Use a mirror that has it, or require an older torch.",
+            )
+        return files
+
+    def _index_needs(self, file: File, extras: frozenset[str]) -> list[Requirement]:
+        needs = metadata.requirements(file)
+        if file.name == "rocm" and not needs:  # an sdist may keep its requirements for build time
+            parts, same = rocm_sdk_parts(), f"=={file.public}"
+            self.prefetch(parts)
+            return [Requirement(name + same) for name in parts if self.fitting(name, same)]
+        return [n for n in needs if self._only_index_has(n) and self._applies(n, extras)]
+
+    def _only_index_has(self, need: Requirement) -> bool:
+        by_amd = self.machine.os == "windows" and device_of(self.choice.backend) == "rocm"
+        if by_amd and need.name == TRITON:  # AMD's own has the plain name
+            return True
+        return bool(INDEX_ONLY.fullmatch(canonicalize_name(need.name)))
+
+    def _applies(self, need: Requirement, extras: frozenset[str]) -> bool:
+        if not need.marker:
+            return True
+        values = markers.environment(self.machine.platform, self.machine.python)
+        return any(need.marker.evaluate({**values, "extra": extra}) for extra in ("", *extras))

@@ -1,0 +1,120 @@
+"""Where torch's builds are, and which files each backend has there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from packaging.version import Version
+
+from hatch_torch.catalog.builds import Build, describe, index_builds
+from hatch_torch.catalog.stack import COMPANIONS, STACK
+from hatch_torch.index.wheels import File, as_listed
+from hatch_torch.model.backends import device_of, toolkit
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.results import PYPI
+from hatch_torch.model.routes import Index
+from hatch_torch.project.settings import Settings
+
+if TYPE_CHECKING:
+    from hatch_torch.index.reader import Reader
+
+DEFAULT_INDEX = "https://download.pytorch.org/whl"
+_AMD_ROCM_7 = "https://repo.amd.com/rocm/whl-multi-arch"
+_AMD_ROCM_10 = "https://stable.repo.amd.com/rocm/whl-next"
+
+
+class TorchIndex:
+    """The PyTorch index, a mirror of it, or PyPI in its place."""
+
+    def __init__(
+        self, setting: str | None, *, offline: bool = False, wheelhouse: Sequence[File] = ()
+    ) -> None:
+        """`setting` is None for PyTorch's own. A `wheelhouse` stands in for it when offline."""
+        self.setting, self.offline, self.wheelhouse = setting, offline, wheelhouse
+        self.base = setting or DEFAULT_INDEX
+
+    @classmethod
+    def of(cls, settings: Settings, wheelhouse: Sequence[File] = ()) -> TorchIndex:
+        return cls(settings.index_url, offline=settings.offline, wheelhouse=wheelhouse)
+
+    @cached_property
+    def reader(self) -> Reader:
+        from hatch_torch.index.reader import Reader  # HTTP and TLS, which offline never needs
+
+        return Reader()
+
+    @property
+    def is_pypi(self) -> bool:
+        return self.setting == PYPI
+
+    @property
+    def can_list(self) -> bool:
+        at_hand = self.base.startswith("file:") or bool(self.wheelhouse)
+        return not self.is_pypi and (at_hand or not self.offline)
+
+    def url(self, backend: str, system: str) -> str:
+        if self.is_pypi or system == "macos":
+            return PYPI
+        if not self.setting and system == "windows" and device_of(backend) == "rocm":
+            return _AMD_ROCM_10 if toolkit(backend) >= (10,) else _AMD_ROCM_7
+        if "{backend}" in self.base:
+            return self.base.replace("{backend}", backend)
+        return f"{self.base}/{backend}"
+
+    def for_route(self, backend: str, system: str) -> Index:
+        url = self.url(backend, system)
+        return Index(url, flat=self.reader.page(url, "torch").flat)
+
+    @cached_property
+    def advertised(self) -> list[str]:
+        """The backends on its front page."""
+        from hatch_torch.index.reader import backends_at
+
+        return [] if "{backend}" in self.base or self.wheelhouse else backends_at(self.base)
+
+    def prefetch(self, backends: Iterable[str], names: Sequence[str], system: str) -> None:
+        if not self.wheelhouse:
+            self.reader.prefetch((self.url(b, system), name) for b in backends for name in names)
+
+    def listed(self, backend: str, name: str, system: str) -> list[File]:
+        """The final releases on a project's page, other backends' strays included."""
+        files = self.wheelhouse or self.reader.page(self.url(backend, system), name).files
+        return [file for file in files if file.name == name and not file.version.is_prerelease]
+
+    def files(self, backend: str, name: str, machine: Machine) -> list[File]:
+        """A project's files that really are of this backend."""
+        listed = self.listed(backend, name, machine.os)
+        if name not in STACK:
+            return listed
+        return [file for file in listed if _is_of(file, backend, machine.platform)]
+
+    def builds(self, backend: str, machine: Machine, known: Sequence[Build]) -> list[Build]:
+        """A backend's builds: the `known` ones as the listing has them, and any that it adds."""
+        wheels: dict[Version, list[File]] = {}
+        for file in self.files(backend, "torch", machine):
+            if file.is_wheel:
+                wheels.setdefault(file.public, []).append(file)
+        builds = [
+            build.missing("is not on the index")
+            for build in known
+            if build.backend == backend and build.version not in wheels
+        ]
+        for version, files in wheels.items():
+            if build := describe(version, backend, known):
+                builds.append(as_listed(build, files, machine))
+        return builds
+
+
+def _is_of(file: File, backend: str, platform: str) -> bool:
+    if file.backend:
+        return file.backend == backend
+    if backend == "cpu":  # with no local version, a wheel for x86_64 Linux is a CUDA build
+        cpu_by_default = file.name in COMPANIONS and COMPANIONS[file.name].cpu_build_will_do
+        return platform != "linux-x86_64" or cpu_by_default
+    # Only the folder tells the backend, and for torch the catalog must agree.
+    if file.url.split("/")[-2] != backend:
+        return False
+    known = (build.version for build in index_builds(platform) if build.backend == backend)
+    return file.name != "torch" or file.public in known

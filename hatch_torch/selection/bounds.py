@@ -1,0 +1,58 @@
+"""The specifier that keeps an installer to the releases that run.
+
+It excludes the releases on the chosen index that are known not to run, and no others. It is
+written into uv.lock, where a needless bound would block upgrades.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from packaging.version import Version
+
+from hatch_torch.catalog.builds import Build, known_releases, releases_on
+from hatch_torch.model.versions import intersect
+from hatch_torch.selection.fit import Fit, Obstacle
+
+
+def bounds(best: Fit, fits: Sequence[Fit]) -> str:
+    chosen = best.build
+    on_the_index = [fit for fit in fits if chosen.pypi or fit.build.backend == chosen.backend]
+    releases = {fit.build.version for fit in on_the_index}
+    cannot_run = {fit.build.version for fit in on_the_index if _cannot_run(fit, best)}
+
+    # A page holds every platform's wheels, and uv locks a version that has none for this one.
+    other_platforms_only = _on_any_platform(chosen) - releases
+    no_wheel = {fit.build.version for fit in on_the_index if not fit.build.pythons}
+    no_wheel |= other_platforms_only
+    if chosen.pypi:  # there, a platform that was dropped does not come back
+        cannot_run |= other_platforms_only
+
+    good = releases - cannot_run - no_wheel
+    oldest, newest = min(good), max(good)
+    clauses = []
+    # Every backend's page also lists stray old wheels, so an index always gets a floor.
+    if not chosen.pypi or any(version < oldest for version in cannot_run):
+        clauses.append(f">={oldest}")
+    ceiling = min((version for version in cannot_run if version > newest), default=None)
+    if ceiling:
+        clauses.append(f"<{ceiling}")
+    for version in cannot_run | no_wheel:
+        if version > oldest and (not ceiling or version < ceiling):
+            clauses.append(f"!={version}")
+    return intersect(*clauses)
+
+
+def _cannot_run(fit: Fit, best: Fit) -> bool:
+    if fit.blocked_by(Obstacle.GPU, Obstacle.DRIVER, Obstacle.SYSTEM, Obstacle.POLICY):
+        return True
+    if len(fit.unserved) > len(best.unserved):
+        return True
+    dropped_this_python = fit.blocked_by(Obstacle.PYTHON) and bool(fit.build.pythons)
+    return dropped_this_python and fit.build.version > best.build.version
+
+
+def _on_any_platform(build: Build) -> set[Version]:
+    if build.pypi:
+        return set(known_releases())
+    return set() if build.by_amd else releases_on(build.backend)

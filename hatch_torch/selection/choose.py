@@ -1,0 +1,157 @@
+"""The decision: a pure function from a machine, a request and some builds to a Choice."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from hatch_torch.base.errors import Refusal
+from hatch_torch.catalog import rules
+from hatch_torch.catalog.builds import Build
+from hatch_torch.catalog.gpus import completed
+from hatch_torch.model.backends import device_of, toolkit
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.results import PYPI, Choice
+from hatch_torch.selection import reasons
+from hatch_torch.selection.bounds import bounds
+from hatch_torch.selection.fit import Fit, Obstacle, assess
+from hatch_torch.selection.request import Request
+from hatch_torch.selection.targets import (
+    Target,
+    check_jetson,
+    check_platform,
+    find_targets,
+    find_unsupported,
+)
+
+
+def choose(machine: Machine, request: Request, builds: Sequence[Build]) -> Choice:
+    """The newest of `builds` that runs on the machine. The caller fills in the index's URL."""
+    check_platform(machine)
+    targets = find_targets(machine)
+    if request.backend != "auto":
+        why = f"The backend {request.backend} was asked for."
+        return _named(machine, request, builds, targets, why)
+    check_jetson(machine)
+
+    unsupported = find_unsupported(machine)
+    skipped = [str(why) for why in unsupported.values()]
+    for target in targets:
+        if not request.supports_device(target.device):
+            skipped.append(f"The project's `backends` has nothing for {target}.")
+            continue
+        try:
+            choice = _best(machine, request, builds, target)
+        except Refusal as refusal:
+            if not target.optional:
+                raise
+            skipped.append(str(refusal))
+            continue
+        idle = [g for g in map(completed, machine.gpus) if g not in target.gpus]
+        return reasons.with_idle_gpus(choice, idle, unsupported).warn(*machine.problems)
+    return _without_a_gpu(machine, request, builds, skipped)
+
+
+def _without_a_gpu(
+    machine: Machine, request: Request, builds: Sequence[Build], skipped: list[str]
+) -> Choice:
+    """`skipped` says why each GPU that is there was passed over."""
+    fallback = request.no_gpu or ("cpu" if request.supports_device("cpu") else "error")
+    if fallback == "error":
+        raise Refusal(
+            " ".join([*skipped, "This project needs a GPU, and none that it supports was found."])
+            + " To install for another machine, name its backend in HATCH_TORCH_BACKEND."
+        )
+    why = "No usable GPU was found." if machine.gpus else "No GPU was found."
+    if fallback != "cpu":
+        why += f" The project's `no-gpu` setting is {fallback}."
+    choice = _named(machine, request._replace(backend=fallback, backends=()), builds, [], why)
+    return choice.warn(*skipped, *machine.problems)
+
+
+def _named(
+    machine: Machine, request: Request, builds: Sequence[Build], targets: list[Target], why: str
+) -> Choice:
+    """Honour a named backend, in a release that runs here if it has one."""
+    device = device_of(request.backend)
+    target = next((t for t in targets if t.device == device and t.gpus), Target(device))
+    try:
+        choice = _best(machine, request, builds, target)
+    except Refusal:
+        # The name may be meant for another machine, so this one's GPU and driver are no bar.
+        choice = _best(machine._replace(nvidia_driver=None), request, builds, Target(device))
+        build = next(b for b in builds if b.label == choice.label)
+        obstacles = assess(build, machine, request, target).obstacles
+        choice = choice._replace(left_out=tuple(map(str, target.gpus)))
+        choice = choice.warn(*(f"{choice.label} {text}." for text in obstacles.values()))
+    if device != "cpu" and targets and all(t.device != device for t in targets):
+        choice = choice.warn(f"{choice.label} cannot use {targets[0]}.")
+    return choice._replace(reasons=(why, *choice.reasons))
+
+
+def _serves(build: Build, request: Request, target: Target) -> bool:
+    if target.device == "cpu":
+        return build.backend == "cpu" or build.pypi  # PyPI has one build, and it runs on a CPU
+    return build.device == target.device and request.backend in ("auto", build.backend)
+
+
+def _best(machine: Machine, request: Request, builds: Sequence[Build], target: Target) -> Choice:
+    fits = [assess(b, machine, request, target) for b in builds if _serves(b, request, target)]
+    possible = [fit for fit in fits if not fit.obstacles]
+    if not possible:
+        raise Refusal(reasons.refusal(machine, request, target, fits, builds))
+    best = _most_preferred(possible, fits, machine, request, target)
+    build = best.build
+    return Choice(
+        backend="cpu" if build.backend == "mps" and target.device == "cpu" else build.backend,
+        torch=str(build.version),
+        index_url=PYPI if build.pypi else "",
+        device=target.device,
+        env=_variables(best, machine, target),
+        reasons=reasons.in_favour(best, machine, request, target, possible),
+        warnings=reasons.warnings(best, machine, request, target),
+        ruled_out=reasons.ruled_out(best, fits),
+        bounds=bounds(best, fits),
+        left_out=tuple(map(str, best.unserved)),
+        extras=_device_extras(best, target),
+    )
+
+
+def _most_preferred(
+    possible: Sequence[Fit], fits: Sequence[Fit], machine: Machine, request: Request, target: Target
+) -> Fit:
+    running = (fit for fit in fits if set(fit.obstacles) <= {Obstacle.REQUIREMENT})
+    releases = Counter(fit.build.backend for fit in running)
+    # CUDA 12 cannot compile kernels at run time for a DGX Spark.
+    is_spark = any(gpu.arch == "12.1" for gpu in target.gpus)
+
+    def preference(fit: Fit) -> tuple[object, ...]:
+        build = fit.build
+        return (
+            not fit.unserved,
+            build.backend == request.prefer,
+            build.version,
+            is_spark and toolkit(build.backend) >= (13,),
+            releases[build.backend],  # room for other packages' constraints on torch
+            target.device == "cuda" and rules.driver_is_native(build.backend, machine),
+            toolkit(build.backend),
+        )
+
+    return max(possible, key=preference)
+
+
+def _variables(best: Fit, machine: Machine, target: Target) -> dict[str, str]:
+    variables = {}
+    if best.pretend:
+        variables["HSA_OVERRIDE_GFX_VERSION"] = rules.OVERRIDE_VALUES[best.pretend]
+    if machine.wsl and target.device == "rocm" and toolkit(best.build.backend) < (7, 13):
+        variables["HSA_ENABLE_DXG_DETECTION"] = "1"
+    return variables
+
+
+def _device_extras(best: Fit, target: Target) -> tuple[str, ...]:
+    """On AMD's own index, torch's extras select the device code."""
+    if not best.build.by_amd:
+        return ()
+    served = {gpu.arch or "all" for gpu in target.gpus if gpu not in best.unserved}
+    return tuple(f"device-{arch}" for arch in sorted(served or {"all"}))

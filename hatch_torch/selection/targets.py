@@ -1,0 +1,120 @@
+"""Which of a machine's GPUs to choose for, and in what order."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from hatch_torch.base.errors import Refusal
+from hatch_torch.catalog import rules
+from hatch_torch.catalog.builds import PLATFORMS, builds_for
+from hatch_torch.catalog.gpus import completed
+from hatch_torch.model.machine import Gpu, Machine
+from hatch_torch.model.versions import numbers
+
+_INSTINCT = ("gfx908", "gfx90a", "gfx942", "gfx950")
+
+
+class Target(NamedTuple):
+    device: str
+    gpus: tuple[Gpu, ...] = ()  # best first; none when they are out of sight
+
+    @property
+    def optional(self) -> bool:
+        """Integrated graphics come with most laptops, so they never block an install."""
+        return self.device != "mps" and bool(self.gpus) and self.gpus[0].integrated
+
+    def __str__(self) -> str:
+        if self.device == "cpu":
+            return "this machine"
+        return str(self.gpus[0]) if self.gpus else "the GPUs that cannot be seen from here"
+
+
+class Unsupported(NamedTuple):
+    """Why no release can use a GPU."""
+
+    cause: str
+    needs_newer_driver: bool = False
+
+    def __str__(self) -> str:
+        if self.needs_newer_driver:
+            return f"{self.cause} Update the driver, then install again."
+        return self.cause
+
+
+def check_platform(machine: Machine) -> None:
+    if machine.platform not in PLATFORMS:
+        raise Refusal(
+            f"PyTorch publishes no wheels for {machine.platform}. Install your vendor's torch, "
+            "and set HATCH_TORCH_BACKEND=none to leave it alone."
+        )
+    if (machine.libc or "").startswith("musl"):
+        raise Refusal(
+            "PyTorch publishes no wheels for musl (Alpine), and a glibc wheel fails at import. "
+            "Use a glibc system or image, such as python:3.12-slim."
+        )
+
+
+def check_jetson(machine: Machine) -> None:
+    major = numbers(machine.jetson_l4t or "")[:1]
+    if major and major < (38,):
+        jetpack = {32: 4, 34: 5, 35: 5, 36: 6}.get(major[0], "before 7")
+        raise Refusal(
+            f"PyTorch's wheels cannot use the GPU on JetPack {jetpack} (L4T {machine.jetson_l4t}). "
+            "Install NVIDIA's torch for this JetPack and set HATCH_TORCH_BACKEND=none, or move an "
+            "Orin to JetPack 7.2. HATCH_TORCH_BACKEND=cpu gives a CPU build."
+        )
+
+
+def find_targets(machine: Machine) -> list[Target]:
+    """The GPUs that some release can use, grouped by vendor and kind, best first."""
+    gpus = _distinct_gpus(machine)
+    usable = [gpu for gpu in gpus if not _why_unsupported(gpu, machine)]
+    usable.sort(key=_strength, reverse=True)
+    targets = []
+    for integrated in (False, True):
+        for vendor, device in rules.DEVICE_OF_VENDOR.items():
+            group = tuple(g for g in usable if g.vendor == vendor and g.integrated == integrated)
+            if group:
+                targets.append(Target(device, group))
+    out_of_sight = machine.gpus_hidden or (machine.nvidia_driver and not gpus)
+    if out_of_sight and machine.os != "macos" and all(target.optional for target in targets):
+        targets.insert(0, Target("cuda"))
+    return targets
+
+
+def find_unsupported(machine: Machine) -> dict[Gpu, Unsupported]:
+    return {gpu: why for gpu in _distinct_gpus(machine) if (why := _why_unsupported(gpu, machine))}
+
+
+def _distinct_gpus(machine: Machine) -> list[Gpu]:
+    apple_silicon = machine.os == "macos" and (machine.arch == "aarch64" or machine.rosetta)
+    if apple_silicon and not machine.gpus:
+        return [Gpu("apple", "Apple Silicon", integrated=True)]
+    return list(dict.fromkeys(map(completed, machine.gpus)))
+
+
+def _strength(gpu: Gpu) -> tuple[bool, int]:
+    """Orders one vendor's GPUs: data-centre cards first, and then the newest."""
+    if not gpu.arch:
+        return False, 1 << 16  # newer than every table
+    if gpu.vendor == "nvidia":
+        return False, rules.capability(gpu.arch)
+    return gpu.arch in _INSTINCT, int(gpu.arch.removeprefix("gfx"), 16)
+
+
+def _why_unsupported(gpu: Gpu, machine: Machine) -> Unsupported | None:
+    if machine.platform == "macos-x86_64":
+        if gpu.vendor == "apple":
+            return Unsupported(
+                f"This x86_64 Python runs under Rosetta. Use an arm64 Python to use {gpu}."
+            )
+        return Unsupported(f"{gpu} is not used: no macOS wheel has CUDA or ROCm.")
+    builds = builds_for(machine.platform, machine.python)
+    able = [build for build in builds if not rules.coverage(build, [gpu], machine).unserved]
+    if not able:
+        where = f"macOS {machine.os_version}" if machine.os == "macos" else machine.platform
+        return Unsupported(f"No release of torch 2 supports {gpu} on {where}.")
+    obstacles = [rules.driver_obstacle(build.backend, machine) for build in able]
+    if all(obstacles):
+        return Unsupported(f"Every build for {gpu} {obstacles[0]}.", needs_newer_driver=True)
+    return None

@@ -1,0 +1,65 @@
+"""The installed build and the hardware, against what the install recorded."""
+
+from __future__ import annotations
+
+from hatch_torch.environment.installed_torch import Torch
+from hatch_torch.model.machine import Machine, inventory
+from hatch_torch.model.record import Record
+from hatch_torch.model.results import PYPI
+from hatch_torch.model.versions import allows
+from hatch_torch.verifier.facts import Facts
+from hatch_torch.verifier.findings import Advice, Finding
+
+
+def check_record(facts: Facts, torch: Torch, *, build_is_wrong: bool) -> Finding:
+    made = facts.record
+    if facts.record_error:
+        return Finding("record", "warn", facts.record_error, Advice("Install the project again."))
+    if made and made.backend is None and made.warnings:
+        return Finding("record", "warn", " ".join(made.warnings))
+    if made is None or made.backend is None:
+        return Finding("record", "skip", "No hook chose this torch.")
+
+    chosen = f"{made.torch}+{made.backend}"
+    if _was_replaced(made, torch):
+        detail = f"The install chose {chosen}, and something has replaced it with {torch.version}."
+        lost_the_gpu = made.device != "cpu" and torch.device == "cpu" and not facts.asked_for_cpu
+        if build_is_wrong or lost_the_gpu:
+            return Finding("record", "fail", detail, facts.install_the_ideal)
+        return Finding("record", "warn", detail, Advice("Install the project again to go back."))
+    if _gpu_has_gone(made, facts):
+        gpus = ", ".join(inventory(made.machine))
+        detail = f"{chosen} was chosen for {gpus}, and no GPU is here now."
+        step = "Attach the GPU or pass it in. If it is gone for good, set HATCH_TORCH_BACKEND=cpu."
+        return Finding("record", "fail", detail, Advice(step))
+    before, now = _hardware(made.machine), _hardware(facts.machine)
+    if sorted(before) != sorted(now):
+        detail = (
+            f"{chosen} was chosen for {', '.join(before)}, and this machine has {', '.join(now)}."
+        )
+        return Finding(
+            "record", "warn", detail, facts.install_the_ideal if build_is_wrong else None
+        )
+    if made.warnings:
+        return Finding("record", "warn", "The install warned: " + " ".join(made.warnings))
+    return Finding("record", "pass", "The build and the hardware are as the install recorded.")
+
+
+def _was_replaced(made: Record, torch: Torch) -> bool:
+    # PyPI's backend goes with the version, and a Mac has one build whatever it is used for.
+    other_backend = torch.backend != made.backend and made.index_url != PYPI
+    return other_backend or not allows(made.accepts, torch.public)
+
+
+def _gpu_has_gone(made: Record, facts: Facts) -> bool:
+    was_for_a_gpu = made.device != "cpu" and bool(made.machine.gpus)
+    none_now = not facts.machine.gpus and not facts.working
+    expected = facts.static or facts.asked_for_cpu or facts.machine.gpus_hidden or made.named
+    return was_for_a_gpu and none_now and not expected
+
+
+def _hardware(machine: Machine) -> list[str]:
+    parts = inventory(machine)
+    if machine.nvidia_driver:
+        parts.append(f"driver {machine.nvidia_driver}")
+    return parts or ["no GPU"]

@@ -1,0 +1,157 @@
+"""A team that commits uv.lock, with the hook or a selector."""
+
+import re
+
+import pytest
+
+from support import world
+
+WINDOWS = ["--python-platform", "x86_64-pc-windows-msvc"]
+MAC = ["--python-platform", "aarch64-apple-darwin"]
+both_layouts = pytest.mark.parametrize("init", [(), ("--selector",)], ids=["hook", "selector"])
+
+
+def pull(box, other):
+    box.git("pull", "-q", "--ff-only", other.commit().root)
+
+
+@both_layouts
+@pytest.mark.new_torch
+def test_a_locked_build_that_runs_here_is_kept(box, init):
+    box.on("gtx1080").project(init=init).uv("sync")
+    mate = box.commit().clone("mate").on("rtx3090")
+    mate.uv("sync", "--locked")
+    mate.uv("sync")
+    assert mate.torch == "2.14.1+cu126"
+    assert mate.git("status", "--porcelain") == ""
+    mate.assert_idle()
+
+    mate.ht("use", "auto")
+    mate.uv("sync")
+    assert "+cu13" in mate.torch
+    mate.uv("sync", "--locked")
+
+
+@both_layouts
+@pytest.mark.new_torch
+def test_three_platforms_settle_on_one_lock(box, init):
+    box.on("gtx1080").project(["torch>=2.4", "torchvision"], init=init).uv("sync")
+    windows = box.commit().clone("windows").on("windows-rtx3090")
+    windows.uv("sync", *WINDOWS)
+    mac = windows.commit().clone("mac").on("mac-m1-macos14")
+    mac.uv("sync", *MAC)
+    pull(box, mac)
+    pull(windows, mac)
+    for developer, options in ((box, []), (windows, WINDOWS), (mac, MAC)):
+        developer.uv("sync", "--locked", *options)
+        developer.uv("sync", *options)
+        assert developer.git("status", "--porcelain") == ""
+    assert (box.torch, mac.torch) == ("2.14.1+cu126", "2.14.1")
+    assert "+cu13" in windows.torch
+    assert windows.installed["torchvision"].endswith(windows.torch[-6:])
+
+
+def test_a_teammates_route_survives_uv_add(box):
+    box.on("windows-rtx3090").project().uv("lock")
+    (theirs,) = [version for version in box.locked() if "+cu" in version]
+    linux = box.commit().clone("linux").on("rx7900")
+    linux.uv("add", "torchvision", "six")
+    assert "+rocm" in linux.torch
+    assert theirs in linux.locked()
+    assert f"0.29.2+{theirs[-5:]}" in linux.locked("torchvision")
+
+
+def test_a_change_of_backend_moves_nothing_outside_the_stack(box):
+    box.on("gtx1080").project(["torch", "numpy<2"]).uv("sync")
+    box.replace("numpy<2", "numpy")
+    box.uv("sync")
+    assert "needs to be updated" in box.on("rtx5090").uv("sync", "--locked", status=None).stderr
+    box.uv("sync")
+    assert "+cu13" in box.torch
+    assert box.installed["numpy"] == "1.26.4"
+
+
+@both_layouts
+def test_hatch_torch_sync_keeps_the_locked_version(box, init):
+    box.project(["torch==2.10.0", "torchvision"], init=init).uv("sync")
+    box.replace("torch==2.10.0", "torch>=2.4")
+    box.uv("sync")
+    assert box.torch == "2.10.0+cpu"
+    others = box.locked()
+    box.on("rtx5090").ht("sync")
+    assert box.torch.startswith("2.10.0+cu1")
+    assert box.installed["torchvision"] == box.torch.replace("2.10.0", "0.25.0")
+    assert set(box.locked()) == {*others, box.torch}
+    box.uv("sync", "--locked")
+    assert box.verify("--static")["record"]["status"] == "pass"
+    box.uv("sync", "--upgrade-package", "torch")
+    assert not box.torch.startswith("2.10")
+
+
+def test_uv_add_keeps_an_old_stack_together(box):
+    box.project(["torch==2.10.0", "torchcodec", "torchaudio"]).uv("sync")
+    stack = box.installed
+    box.uv("add", "torch>=2.4")
+    assert box.installed == stack
+    box.uv("sync", "--upgrade")
+    box.uv("sync")
+    assert (box.installed["torchcodec"], box.installed["torchaudio"]) == ("1.0.0+cpu", "2.11.1+cpu")
+
+
+@pytest.mark.old_torch
+def test_hatch_torch_sync_moves_on_when_no_backend_here_has_the_version(box):
+    box.project(["torch==2.6.0"]).uv("sync")
+    box.replace("torch==2.6.0", "torch>=2.4")
+    box.uv("sync")
+    box.on("rtx5090").ht("sync")
+    assert "+cu13" in box.torch
+
+
+def test_new_releases_alone_never_fail_locked(box):
+    box.on("rtx5090").project().uv("sync")
+    before = box.torch
+    backend = before.partition("+")[2]
+    box.index.pages[backend] += world.future("2.19.0", backend)
+    box.index.pages["cu138"] = world.future("2.20.0", "cu138")
+    mate = box.commit().clone("mate")
+    mate.uv("sync", "--locked", "--refresh")
+    assert mate.torch == before
+
+
+def test_a_newer_catalog_never_fails_locked(box):
+    """The lock was made by a hatch-torch that knew of less, and so wrote other bounds."""
+    box.on("rtx5090").project().uv("sync")
+    lock, count = re.subn(r'">=2.\d+.0", (index = "\S+cu13)', r'">=2.3.4", \1', box.read("uv.lock"))
+    assert count
+    box.write("uv.lock", lock)
+    box.commit().clone("mate").uv("sync", "--locked")
+
+
+@both_layouts
+def test_backend_locked_follows_the_lock_on_any_hardware(box, init):
+    box.on("rx7900").project(init=init).uv("sync")
+    bot = box.commit().clone("bot").on("cpu")
+    bot.uv("sync", "--locked", status=None)
+    bot.env["HATCH_TORCH_BACKEND"] = "locked"
+    bot.uv("sync", "--locked")
+    assert bot.torch == box.torch
+    bot.uv("add", "six")
+    bot.uv("lock", "--upgrade")
+    assert bot.locked() == box.locked()
+    pull(box, bot)
+    box.uv("sync", "--locked")
+
+
+def test_backend_locked_needs_a_lock(box):
+    output = box.project().uv("sync", status=None, HATCH_TORCH_BACKEND="locked").output
+    assert "has no route" in output
+
+
+def test_a_lock_serves_every_python_that_the_project_allows(box):
+    box.on("rtx5090").project(init=None)
+    box.write("pyproject.toml", box.read().replace(box.read().split('"')[5], ">=3.10"))
+    box.ht("init")
+    box.uv("sync")
+    assert "+cu13" in box.torch
+    assert "cp310-cp310-manylinux_2_28_x86_64" in box.read("uv.lock")
+    box.commit().clone("mate").uv("sync", "--locked")

@@ -1,0 +1,196 @@
+"""verify-torch on real torch, broken for real."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+from support import tools, world
+from support.sandbox import PYTHON, machine_file
+from support.server import Index
+from support.wheels import StandIn
+
+SITE = f".venv/lib/python{PYTHON}/site-packages"
+
+
+@pytest.fixture(scope="session")
+def real_indexes(real_wheels, build_tools):
+    torch, *others = real_wheels
+    # The example's lock also serves older Pythons, for which these real wheels are too new.
+    others += [StandIn(wheel.name, "0.1") for wheel in others if wheel.name != "torchvision"]
+    others += [d for d in world.default_page() if d.name in ("torch", "triton", "nvidia-cublas")]
+    indexes = Index({"cpu": [torch]}), Index({"simple": [*build_tools, *others]}, missing=404)
+    yield indexes
+    for index in indexes:
+        index.close()
+
+
+@pytest.fixture
+def served(box, real_indexes):
+    box.index, box.default = real_indexes
+    box.env.update(
+        dict.fromkeys(("UV_DEFAULT_INDEX", "PIP_INDEX_URL"), f"{box.default.url}/simple")
+    )
+    box.env["HATCH_TORCH_INDEX"] = box.index.url
+    yield box
+    shutil.rmtree(box.root / ".venv", ignore_errors=True)
+
+
+@pytest.fixture
+def real(served):
+    """No project, hook or record."""
+    served.uv_pip(
+        "install",
+        tools.product_wheel(),
+        f"{served.index.url}/files/cpu/{served.index.pages['cpu'][0].filename}",
+    )
+    return served
+
+
+def append(box, name, text):
+    """To a copy, since uv links installed files to its cache."""
+    old = box.read(f"{SITE}/{name}")
+    (box.root / SITE / name).unlink()
+    box.write(f"{SITE}/{name}", old + text)
+
+
+def failures(checks):
+    return [name for name, check in checks.items() if check["status"] == "fail"]
+
+
+@pytest.mark.main_job
+@pytest.mark.parametrize("installer", ["uv", "pip"])
+def test_the_main_job_on_real_torch(served, installer):
+    served.project(["torch", "numpy"])
+    served.uv("sync") if installer == "uv" else served.pip("install", ".")
+    assert served.torch == "2.13.0+cpu"
+    lines = served.run(".venv/bin/verify-torch").stdout.splitlines()
+    assert lines[0] == "OK: torch 2.13.0+cpu works on the CPU."
+    passed = [line.split()[1] for line in lines if line.startswith("pass")]
+    assert passed == ["hardware", "build", "record", "import", "numpy", "compute:cpu"]
+    assert len(lines) < 24
+
+
+def test_the_example_runs(served):
+    result = served.run(
+        sys.executable, tools.ROOT / "examples" / "run.py", "--folder", "work", UV_PYTHON=None
+    )
+    assert "OK: torch 2.13.0+cpu works" in result.stdout
+    assert "learned" in result.stdout
+    shutil.rmtree(served.root / "work")
+
+
+def test_a_cpu_build_beside_a_gpu(real):
+    checks = real.on("gtx1080").verify(status=1)
+    assert failures(checks) == ["build"]
+    assert "2.14.1+cu126" in checks["build"]["fix"]
+    assert checks["compute:cpu"]["status"] == "pass"
+    assert failures(real.verify(HATCH_TORCH_BACKEND="cpu")) == []
+    assert failures(real.on("cpu").verify("--require", "gpu", status=1)) == ["require"]
+
+
+def test_a_mismatched_torchvision(real):
+    real.uv_pip("install", "--no-deps", "torchvision==0.28.0", "numpy", "pillow")
+    checks = real.verify(status=1)
+    assert failures(checks) == ["torchvision"]
+    assert "torchvision::nms" in checks["torchvision"]["detail"]
+    assert "--fix" in checks["torchvision"]["fix"]
+
+
+@pytest.mark.parametrize("name", ["torch.py", "torch/__init__.py", "dis.py"])
+def test_a_shadowing_file_is_named_and_not_run(real, name):
+    real.write(name, "open('it ran', 'w')")
+    checks = real.verify(status=1)
+    assert failures(checks) == ["import"]
+    assert f"Rename {name.partition('/')[0]}" in checks["import"]["fix"]
+    assert not (real.root / "it ran").exists()
+
+
+def test_a_library_shadowed_through_ld_library_path(real):
+    real.write("old/empty.c", "")
+    real.run("cc", "-shared", "-o", "old/libc10.so", "old/empty.c")
+    checks = real.verify(status=1, LD_LIBRARY_PATH=real.root / "old")
+    assert "undefined symbol" in checks["import"]["detail"]
+    assert "LD_LIBRARY_PATH" in checks["import"]["fix"]
+    assert "old has libc10.so" in checks["libraries"]["detail"]
+
+
+def test_a_killed_child(real):
+    append(real, "torch/__init__.py", "import os; os.kill(os.getpid(), 9)\n")
+    assert "SIGKILL" in real.verify(status=1)["import"]["detail"]
+
+
+def test_a_wrong_result_on_the_cpu_is_caught(real):
+    patch = "Tensor.__matmul__ = lambda a, b: a.mm(b) + (a.dtype == float32)\n"
+    append(real, "torch/__init__.py", patch)
+    assert "matrix product is off by 1" in real.verify(status=1)["compute:cpu"]["detail"]
+
+
+@pytest.fixture
+def two_gpus(real):
+    append(real, "torch/version.py", "__version__ = '2.13.0a0+8145d63.nv26.07'\ncuda = '12.6'\n")
+    append(real, "torch/__init__.py", (tools.ROOT / "tests/support/pretend_gpu.py").read_text())
+    return real.on("rtx3090")
+
+
+def test_a_working_vendor_build_passes_on_every_device(two_gpus):
+    checks = two_gpus.verify("--require", "cuda")
+    assert "vendor CUDA build" in checks["build"]["detail"]
+    assert [checks[f"compute:cuda:{n}"]["status"] for n in (0, 1)] == ["pass", "pass"]
+    assert failures(two_gpus.verify("--require", "rocm", status=1)) == ["require"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("wrong", "wrong numbers"),
+        ("abort", "SIGABRT"),
+        ("CUDA error: no kernel image is available for execution on the device", "no code"),
+    ],
+    ids=["wrong", "abort", "no kernel"],
+)
+def test_one_bad_device_among_good_ones(two_gpus, fault, words):
+    checks = two_gpus.verify(status=1, PRETEND=fault)
+    assert failures(checks) == ["compute:cuda:1"]
+    assert words in checks["compute:cuda:1"]["detail"]
+
+
+@pytest.mark.parametrize("installer", ["uv", "pip"])
+def test_fix_installs_a_missing_torch_and_mends_a_damaged_one(served, installer):
+    served.uv_pip("install", tools.product_wheel(), *["pip"] * (installer == "pip"))
+    assert "not installed" in served.verify(status=1)["build"]["detail"]
+    result = served.run(".venv/bin/verify-torch", "--fix", "--yes")
+    assert result.stdout.startswith("OK: torch 2.13.0+cpu")
+    assert served.read(f"{SITE}/torch-2.13.0+cpu.dist-info/INSTALLER").strip() == installer
+    (served.root / SITE / "torch/lib/libc10.so").unlink()
+    result = served.run(".venv/bin/verify-torch", "--fix", "--yes")
+    assert "missing or damaged" in result.stderr
+    assert result.stdout.startswith("OK")
+
+
+@pytest.mark.skipif(
+    not (shutil.which("cmake") and shutil.which("c++")), reason="needs CMake and C++"
+)
+def test_cpp(real):
+    assert "builds and runs on cpu" in real.verify("--cpp")["cpp"]["detail"]
+    assert "compiler g++-0" in real.verify("--cpp", status=1, CXX="g++-0")["cpp"]["detail"]
+    assert "does not work" in real.verify("--cpp", status=1, CXX="false")["cpp"]["detail"]
+    assert "CMake is not" in real.verify("--cpp", status=1, PATH=real.root)["cpp"]["detail"]
+    found = json.loads(real.run(".venv/bin/hatch-torch", "libtorch", "--json", "--offline").stdout)
+    assert (real.root / found["installed_prefix_path"] / "Torch/TorchConfig.cmake").is_file()
+
+
+@pytest.mark.cuda_install
+def test_a_cuda_build_with_no_driver(box, cuda_wheel):
+    if shutil.which("nvidia-smi"):
+        pytest.skip("needs a machine with no NVIDIA driver")
+    box.uv_pip("install", tools.product_wheel(), *tools.download("cuda-all", "torch==2.14.1"))
+    assert box.verify()["build"]["status"] == "warn"
+    checks = box.on("rtx5090").verify(status=1)
+    assert failures(checks) == ["compute:cuda"]
+    assert "Found no NVIDIA driver" in checks["compute:cuda"]["detail"]
+    assert "--fix" not in checks["compute:cuda"]["fix"]
+    checks = box.verify("--static", status=1, HATCH_TORCH_MACHINE=machine_file("gtx1080"))
+    assert "It has 75, 80, 86, 90, 100, 120." in checks["kernels"]["detail"]
+    box.forget_environment()

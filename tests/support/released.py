@@ -1,0 +1,34 @@
+"""The files that earlier releases wrote, as fixtures/README.md describes them."""
+
+import hashlib
+import json
+
+from support import tools
+from support.wheels import RealWheel
+
+RELEASED = tools.ROOT / "fixtures" / "released" / "5ee00be"
+
+
+def restore(box, layout):
+    """Put a released project in the sandbox, with its URLs pointing at this test's servers."""
+    box.default.pages["own"] = [RealWheel(tools.product_wheel())]
+    servers = (box.index, box.index.store, box.default, box.default.store)
+    box.write("src/demo/__init__.py", "")
+    for path in filter(lambda path: path.is_file(), (RELEASED / layout).rglob("*")):
+        name = str(path.relative_to(RELEASED / layout))
+        text = path.read_text()
+        for port, server in enumerate(servers, 1001):
+            text = text.replace(f"http://127.0.0.1:{port}/", f"{server.url}/")
+            text = text.replace(f'http://127.0.0.1:{port}"', f'{server.url}"')
+        box.write(name.replace("dot-torch", ".torch").replace("uv-lock.toml", "uv.lock"), text)
+
+    undo = json.loads(box.read(".torch/undo.json"))
+    for name, entry in undo["files"].items():  # it vouches for each file by its hash
+        assert entry["sha256"] == _sha256(RELEASED / layout / name)
+        entry["sha256"] = _sha256(box.root / name)
+    box.write(".torch/undo.json", json.dumps(undo))
+    return box
+
+
+def _sha256(path):
+    return hashlib.sha256(path.read_bytes()).hexdigest()

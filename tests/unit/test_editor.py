@@ -1,0 +1,55 @@
+"""Edits stay valid TOML, however the tables are laid out."""
+
+import random
+
+import pytest
+import tomli
+
+from hatch_torch import HatchTorchError
+from hatch_torch.adopt import editor
+
+BLOCKS = [
+    '[project]\nname = "a"\n',
+    "[tool]\nuv.managed = true\n",
+    "[tool]\nuv = { managed = true }\n",
+    "[tool]\nother = 1\n",
+    "[tool.uv]\nmanaged = true\n",
+    '[ tool . "uv" ]  # spaced\nsources.six = { path = "x" }\n',
+    '[tool.uv.sources]\nsix = { path = "x" }\n',
+    '[[tool.uv.index]]\nname = "mine"\n',
+    "[tool.ruff]\nline-length = 9\n",
+    "[tool.hatch.build]\nhooks.other = {}\n",
+    '[dependency-groups]\ndev = [\n  "six",\n]\n',
+]
+EDITS = [
+    lambda doc: doc.set(("tool", "uv", "package"), True),
+    lambda doc: doc.extend(("tool", "uv", "default-groups"), ["a"]),
+    lambda doc: doc.set(("tool", "uv", "sources", "torch"), [{"index": "a"}]),
+    lambda doc: doc.set(("tool", "uv", "sources", "torchvision"), {"index": "a"}),
+    lambda doc: doc.add_table(("tool", "uv", "index"), {"name": "a"}),
+    lambda doc: doc.set(("tool", "hatch", "build", "hooks", "torch"), {}),
+    lambda doc: doc.set(("tool", "hatch-torch", "format"), 1),
+    lambda doc: doc.set(("tool", "hatch-torch", "backends"), ["cpu"]),
+    lambda doc: doc.set(("dependency-groups", "a"), ["a"]),
+]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_edits_to_any_layout_give_valid_toml(tmp_path, seed):
+    chance, path, edited = random.Random(seed), tmp_path / "pyproject.toml", 0
+    for _ in range(100):
+        path.write_text("\n".join(chance.sample(BLOCKS, chance.randint(1, 5))))
+        try:
+            tomli.loads(path.read_text())
+        except ValueError:
+            continue
+        document = editor.Document(path)
+        for edit in chance.sample(EDITS, 6):
+            try:
+                edit(document)
+            except HatchTorchError:
+                break
+            assert tomli.loads(document.content()) == document.data, document.content()
+        else:
+            edited += 1
+    assert edited > 40
