@@ -17,6 +17,8 @@ def _build_wheel(directory: str, version: str) -> str:
 
     with one_message():
         config = read_toml(os.path.abspath("pyproject.toml"))  # hatchling's reader rejects a BOM
+    hatch = config.setdefault("tool", {}).setdefault("hatch", {})
+    hatch.setdefault("metadata", {})["allow-direct-references"] = True  # it is never published
     builder = WheelBuilder(os.getcwd(), config=config)
     return os.path.basename(next(builder.build(directory=directory, versions=[version])))
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from hatch_torch.base.errors import HatchTorchError
-from hatch_torch.index.reader import folder_files, local_path
+from hatch_torch.index.folders import folder_files, local_path
 from hatch_torch.index.wheels import File
 from hatch_torch.model.needs import Need
 from hatch_torch.project.needs import parse_needs
@@ -22,6 +22,7 @@ from hatch_torch.project.requirements_file import read_requirements
 
 _REQUIREMENT_FLAGS = ("-r", "--requirement", "--requirements")
 _CONSTRAINT_FLAGS = ("-c", "--constraint", "--constraints")
+_RUN_FLAGS_WITH_VALUES = ("--extra", "--group", "--package", "--project", "--python", "-p", "-P")
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,9 @@ class Invocation:
     def parse(cls, command: Sequence[str], folder: Path) -> Invocation:
         words: list[str] = []
         for word in command:
-            if words[1:2] == ["run"] and not word.startswith("-"):
+            previous = words[-1] if words else ""
+            is_plain = not word.startswith("-") and previous not in _RUN_FLAGS_WITH_VALUES
+            if words[1:2] == ["run"] and is_plain:
                 break  # from here on, they may be the user's program's
             if word.startswith("--"):
                 words += word.split("=", 1)
@@ -58,12 +61,15 @@ class Invocation:
     def offline(self) -> bool:
         return "--offline" in self.words or "--no-index" in self.words
 
+    def values(self, *flags: str) -> list[str]:
+        """What was given after any of these flags."""
+        return [value for flag, value in pairwise(self.words) if flag in flags]
+
     def _path(self, place: str) -> Path:
         return self.folder / (local_path(place) or place)
 
     def _paths(self, flags: Collection[str], more: Iterable[str] = ()) -> list[Path]:
-        given = [value for flag, value in pairwise(self.words) if flag in flags]
-        return [self._path(place) for place in (*given, *more) if place]
+        return [self._path(place) for place in (*self.values(*flags), *more) if place]
 
     def wheelhouse(self) -> list[File]:
         """The files in the local --find-links folders, if a backend's torch is among them."""

@@ -15,7 +15,7 @@ from typing import IO, Any
 from packaging.requirements import InvalidRequirement, Requirement
 
 from hatch_torch.index import http
-from hatch_torch.index.reader import local_path
+from hatch_torch.index.folders import local_path
 from hatch_torch.index.wheels import File
 
 _TAIL = 2**16

@@ -5,15 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
 from hatch_torch.base.errors import IndexFailure
 from hatch_torch.index import http
+from hatch_torch.index.folders import folder_files, local_path
 from hatch_torch.index.listing import JSON_TYPE, Listing, parse_html, parse_json
-from hatch_torch.index.wheels import File, parse_file
+from hatch_torch.index.wheels import File
 from hatch_torch.model.backends import PATTERN
 
 _ACCEPT = {"Accept": f"{JSON_TYPE}, text/html;q=0.5"}
@@ -24,18 +22,6 @@ _LOOKS_LIKE_A_LISTING = re.compile(rb'\.whl|\.tar\.gz|links for|"api-version"', 
 class Page(NamedTuple):
     files: list[File]
     flat: bool = False
-
-
-def local_path(url: str) -> Path | None:
-    return Path(url2pathname(urlsplit(url).path)) if url.startswith("file:") else None
-
-
-def folder_files(folder: Path) -> list[File]:
-    try:
-        files = [parse_file(path.as_uri()) for path in sorted(folder.resolve().iterdir())]
-    except OSError:
-        return []
-    return [file for file in files if file]
 
 
 def _not_a_listing(url: str) -> IndexFailure:

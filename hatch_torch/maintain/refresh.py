@@ -22,8 +22,8 @@ from hatch_torch.catalog.stack import COMPANIONS
 from hatch_torch.catalog.tables import FOLDER, standing_of, value_of
 from hatch_torch.cli.common import guarded
 from hatch_torch.index import http
+from hatch_torch.index.folders import local_path
 from hatch_torch.index.metadata import requirements
-from hatch_torch.index.reader import local_path
 from hatch_torch.index.wheels import File
 from hatch_torch.lookup.binaries import inspect
 from hatch_torch.maintain.tables import Table

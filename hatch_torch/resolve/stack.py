@@ -15,12 +15,17 @@ from hatch_torch.catalog.stack import (
     companion_spec,
     rocm_sdk_parts,
 )
-from hatch_torch.index import metadata
 from hatch_torch.index.wheels import File, newest_first
 from hatch_torch.model import markers
 from hatch_torch.model.backends import device_of
 from hatch_torch.model.versions import intersect
 from hatch_torch.resolve.resolver import Resolution
+
+
+def _requirements(file: File) -> list[Requirement]:
+    from hatch_torch.index import metadata  # HTTP and TLS, which a reused lock never needs
+
+    return metadata.requirements(file)
 
 
 class StackFiles:
@@ -55,7 +60,7 @@ class StackFiles:
         return next(filter(self._accepts_the_choice, files), None)
 
     def _accepts_the_choice(self, file: File) -> bool:
-        on_torch = (need for need in metadata.requirements(file) if need.name.lower() == "torch")
+        on_torch = (need for need in _requirements(file) if need.name.lower() == "torch")
         return all(need.specifier.contains(self.choice.label) for need in on_torch)
 
     def index_only(self, roots: Iterable[File]) -> dict[str, File]:
@@ -90,7 +95,7 @@ class StackFiles:
         return files
 
     def _index_needs(self, file: File, extras: frozenset[str]) -> list[Requirement]:
-        needs = metadata.requirements(file)
+        needs = _requirements(file)
         if file.name == "rocm" and not needs:  # an sdist may keep its requirements for build time
             parts, same = rocm_sdk_parts(), f"=={file.public}"
             self.prefetch(parts)

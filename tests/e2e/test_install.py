@@ -32,7 +32,7 @@ def test_every_install_routes_records_and_brings_verify_torch(box, install):
     assert box.torch == "2.14.1+cu126"
     assert (box.record["backend"], box.record["torch"]) == ("cu126", "2.14.1")
     assert "GTX 1080" in box.record["reasons"][0]
-    if "pip" in install:  # a lock, on the other hand, has the default index's torch for Macs
+    if "pip" in install and install != "uv pip install -e .":  # those that get pins
         assert not [path for path in box.default.requests if path.startswith("/simple/torch/")]
         assert any(path.startswith("/simple/filelock/") for path in box.default.requests)
     checks = box.verify("--static")

@@ -17,6 +17,7 @@ SITE = f".venv/lib/python{PYTHON}/site-packages"
 @pytest.fixture(scope="session")
 def real_indexes(real_wheels, build_tools):
     torch, *others = real_wheels
+    others = [wheel for wheel in others if wheel.name not in {w.name for w in build_tools}]
     # The example's lock also serves older Pythons, for which these real wheels are too new.
     others += [StandIn(wheel.name, "0.1") for wheel in others if wheel.name != "torchvision"]
     others += [d for d in world.default_page() if d.name in ("torch", "triton", "nvidia-cublas")]

@@ -98,10 +98,10 @@ def test_ptx_counts_only_with_a_driver_as_new_as_the_toolkit(driver, runs):
 
 def test_the_hardware_table_in_the_docs():
     text = (ROOT / "docs" / "hardware.md").read_text()
-    rows = text.partition("|---|---|---|---|---|\n")[2].partition("\n\n")[0].splitlines()
+    rows = text.partition("|---|---|---|---|\n")[2].partition("\n\n")[0].splitlines()
     assert rows
     for row in rows:
-        name, card, driver, label, _ = map(str.strip, row.strip("|").split("|"))
+        name, card, driver, label = map(str.strip, row.strip("|").split("|"))
         choice = choose(linux(*card.split(), driver=driver or None), offline=True)
         assert choice.label == label, name
         assert all(f"{variable}={value}" in name for variable, value in choice.env.items())
