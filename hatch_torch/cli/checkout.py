@@ -1,18 +1,15 @@
-"""`use`, `sync` and `env`."""
+"""`use` and `sync`."""
 
 from __future__ import annotations
 
 import os
-import shlex
 from argparse import Namespace
 from pathlib import Path
 
-from hatch_torch import api
 from hatch_torch.base.errors import HatchTorchError
-from hatch_torch.cli.common import print_json
 from hatch_torch.install import sync as syncing
 from hatch_torch.model.machine_file import read_machine
-from hatch_torch.project.locate import find_project, require_adopted_project
+from hatch_torch.project.locate import require_adopted_project
 from hatch_torch.project.remembered import Use, choose_afresh, remember
 from hatch_torch.project.settings import from_table, parse_backend
 
@@ -48,14 +45,3 @@ def use(args: Namespace) -> int:
 def sync(args: Namespace) -> int:
     arguments = syncing.SyncArguments(args.arguments)
     return syncing.sync(require_adopted_project(arguments.folder), arguments)
-
-
-def env(args: Namespace) -> int:
-    project = find_project()
-    values = syncing.variables(project) if project else api.choose(offline=True).env
-    if args.json:
-        print_json(values)
-    else:
-        for name, value in values.items():
-            print(f"export {name}={shlex.quote(value)}")
-    return 0

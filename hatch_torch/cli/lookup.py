@@ -1,4 +1,4 @@
-"""`builds`, `inspect` and `libtorch`."""
+"""`builds` and `libtorch`."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ import os
 import sys
 from argparse import Namespace
 from itertools import groupby
-from pathlib import Path
 
 from hatch_torch.base.errors import IndexFailure
 from hatch_torch.cli.common import print_json, print_section, print_table
 from hatch_torch.environment.environment import Environment
 from hatch_torch.environment.installed_torch import find_torch
-from hatch_torch.lookup import binaries, table
 from hatch_torch.lookup import libtorch as archives
+from hatch_torch.lookup import table
 from hatch_torch.lookup.explanation import explain
 from hatch_torch.model.backends import toolkit
 from hatch_torch.model.versions import span, typed_specifier
@@ -62,25 +61,6 @@ def builds(args: Namespace) -> int:
     print(f"Published builds{subject}:")
     header = ("torch", "backend", "platform", "through" if gpu else "code", "known")
     print_table([header, *_lines(rows)])
-    return 0
-
-
-def inspect(args: Namespace) -> int:
-    found = binaries.inspect(Path(args.path))
-    if args.json:
-        print_json(found.to_json())
-        return 0
-    print_section("torch", filter(None, [found.version]))
-    if found.device == "cpu":
-        print("This is a CPU build, with no CUDA code.")
-    elif found.device != "cuda":
-        print(f"This is a {found.device} build, with no CUDA code. `builds` has its targets.")
-    else:
-        for kind in ("sass", "ptx"):
-            print_section(kind.upper(), [", ".join(map(str, found.main(kind))) or "none"])
-        partial = ", ".join(f"{name} ({count})" for name, count in found.partial.items())
-        if partial:
-            print_section("Partial", [f"{partial}: a few kernels, not support"])
     return 0
 
 

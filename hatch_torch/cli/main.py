@@ -30,8 +30,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--dry-run": _flag("print the diff and change nothing"),
     "--torch": {"metavar": "SPEC", "help": "a version specifier, such as '>=2.4'"},
     "--gpu": {"metavar": "ARCH", "help": "a compute capability, a gfx target or a card's name"},
+    "--capture": {"metavar": "FILE", "help": "also save what the probes read, for a bug report"},
+    "--shell": {"metavar": "NAME", "help": "sh, fish, powershell or cmd"},
     "target": {"metavar": "BACKEND|FILE|auto", "help": "a backend, a Machine file, or auto"},
-    "path": {"metavar": "WHEEL|DIR", "help": "a torch wheel, or a folder with torch installed"},
+    "path": {"metavar": "WHEEL|DIR", "help": "a wheel, or a folder with torch installed"},
 }
 _COMMANDS = {
     "init": _Command(
@@ -40,17 +42,21 @@ _COMMANDS = {
         ("--selector", "--shared-lock", "--dry-run", "--offline"),
     ),
     "remove": _Command("adopt", "take hatch-torch out of this project", ("--dry-run",)),
-    "detect": _Command("detect", "print this machine's hardware", ("--json",)),
+    "detect": _Command("detect", "print this machine's hardware", ("--capture", "--json")),
     "explain": _Command(
         "explain", "the build for this machine, and why", ("--torch", "--offline", "--json")
     ),
     "use": _Command("checkout", "remember a target for this checkout", ("target",)),
     "sync": _Command("checkout", "`uv sync` for this machine; takes what `uv sync --help` lists"),
-    "env": _Command("checkout", "print the variables that this machine's build needs", ("--json",)),
+    "env": _Command(
+        "env", "print the variables that this machine's build needs", ("--shell", "--json")
+    ),
     "builds": _Command(
         "lookup", "which releases run on which GPUs", ("--gpu", "--torch", "--offline", "--json")
     ),
-    "inspect": _Command("lookup", "the GPU architectures in torch's binaries", ("path", "--json")),
+    "inspect": _Command(
+        "inspect", "the GPU code in torch's or an extension's binaries", ("path", "--json")
+    ),
     "libtorch": _Command(
         "lookup", "the LibTorch archive for this machine", ("--torch", "--offline", "--json")
     ),

@@ -8,7 +8,6 @@ import pytest
 from support import tools, world
 from support.sandbox import machine_file
 
-pytestmark = pytest.mark.main_job
 # Later releases have no wheel for Python 3.10.
 NEWEST = "2.16.0" if sys.version_info >= (3, 11) else "2.14.1"
 CUDA13 = "cu132" if sys.version_info >= (3, 11) else "cu130"
@@ -27,6 +26,7 @@ EACH_KIND = ["uv sync", "uv pip install .", "pip install ."]
 
 
 @pytest.mark.parametrize("install", INSTALLS)
+@pytest.mark.main_job
 def test_every_install_routes_records_and_brings_verify_torch(box, install):
     INSTALLS[install](box.on("gtx1080").project())
     assert box.torch == "2.14.1+cu126"
@@ -52,6 +52,7 @@ def test_uv_sync_follows_the_hardware(box, machine, torch):
 
 
 @pytest.mark.parametrize("install", [*EACH_KIND, "uv sync --no-editable"])
+@pytest.mark.main_job
 def test_the_whole_stack_moves_together(box, install):
     INSTALLS[install](box.on("rx7900").project(STACK))
     backend = ROCM.partition("+")[2]
@@ -89,6 +90,7 @@ def test_torch_that_arrives_through_another_package(box, install):
     assert (box.torch, box.installed["torchvision"]) == ("2.14.1+cu126", "0.29.2+cu126")
 
 
+@pytest.mark.main_job
 def test_uv_sync_needs_no_packages_setting(box):
     box.on("rx7900").project([]).uv("sync")
     assert box.torch is None
@@ -101,6 +103,7 @@ def test_uv_sync_needs_no_packages_setting(box):
 
 
 @pytest.mark.parametrize("install", EACH_KIND)
+@pytest.mark.main_job
 def test_another_packages_constraint_is_honoured(box, install):
     INSTALLS[install](box.on("rtx5090").project(["torch", "pins-torch"]))
     assert box.torch.startswith("2.12.1+cu13")
@@ -196,6 +199,7 @@ def test_upgrade_stops_at_the_last_release_that_runs(box):
     assert box.torch == "2.14.1+cu126"
 
 
+@pytest.mark.main_job
 def test_locked_passes_after_git_clean(box):
     box.on("gtx1080").project().uv("sync")
     box.commit().git("clean", "-fdx")
@@ -273,6 +277,7 @@ def test_from_a_git_url(box):
     box.assert_idle()
 
 
+@pytest.mark.main_job
 def test_the_readmes_steps_for_your_own_project(box):
     box.uv("tool", "install", tools.ROOT, UV_TOOL_DIR=box.root.parent)
     box.tool = box.root.parent / "hatch-torch"

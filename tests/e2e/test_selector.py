@@ -5,7 +5,6 @@ import zipfile
 
 import pytest
 
-pytestmark = pytest.mark.main_job
 SELECTOR = "torch-selector/pyproject.toml"
 
 
@@ -39,6 +38,7 @@ def test_it_and_hatchling_agree_on_the_lock_and_the_record(project):
     project.uv("sync", "--locked")
 
 
+@pytest.mark.main_job
 def test_a_touch_changes_nothing_and_an_edit_is_followed_at_once(project):
     project.uv("sync")
     before = (project.files(), project.installed, project.record)
@@ -62,6 +62,7 @@ def test_a_lock_and_then_a_sync_in_a_clone(project, option):
     assert mate.git("status", "--porcelain") == ""
 
 
+@pytest.mark.main_job
 def test_pip_can_install_the_selector_itself(project):
     project.replace("dependencies = []", 'dependencies = ["torch"]', SELECTOR)
     project.pip("install", "-e", "torch-selector")
@@ -99,6 +100,7 @@ def test_a_mistake_in_its_file_gets_one_message(project, old, new, words):
     assert project.files() == before
 
 
+@pytest.mark.main_job
 def test_its_file_may_have_a_bom_and_crlf(project):
     project.write(SELECTOR, project.read(SELECTOR).replace("\n", "\r\n").encode("utf-8-sig"))
     project.uv("sync")

@@ -1,0 +1,75 @@
+"""Packages that are built against torch or CUDA, and what each of their releases needs."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from hatch_torch.catalog.tables import items_of, rows, value_of
+from hatch_torch.model.needs import name_of
+from hatch_torch.model.versions import allows, intersect, some_version
+
+# The PyTorch index has a build of these for each backend.
+ON_TORCH_INDEX = ("fbgemm-gpu", "mslk", "torchao", "torchrec", "xformers")
+# The default index has only an empty wheel under these names.
+PLACEHOLDERS = ("mslk",)
+# These work without their kernels, so nothing is held back for their sake.
+OPTIONAL_KERNELS = ("torchao",)
+
+_ASTRAL = "https://wheels.astral.sh/simple/{backend}"
+_PYG = "https://data.pyg.org/whl/torch-{torch}+{backend}.html"
+# The default index has no Linux wheel of these. Each has a value for the `sources` setting.
+PUBLISHED_ELSEWHERE = {
+    **dict.fromkeys(("causal-conv1d", "deepspeed", "flash-attn", "mamba-ssm", "mmcv"), _ASTRAL),
+    **dict.fromkeys(("pyg-lib", "torch-cluster", "torch-scatter", "torch-sparse"), _PYG),
+}
+
+
+class Releases(NamedTuple):
+    """A run of one package's releases on the default index that need the same."""
+
+    package: str
+    first: Version
+    last: Version
+    stack: dict[str, str]  # the specifiers that it needs, whether or not its metadata says so
+    cuda: int | None  # the major; None if any will do, or none is needed
+    oldest_card: int | None  # the lowest compute capability that it has code for: 75 for 7.5
+
+
+@cache
+def _by_package() -> dict[str, list[Releases]]:
+    table: dict[str, list[Releases]] = {}
+    for package, first, last, requires, cuda, card in rows("extensions"):
+        stack: dict[str, str] = {}
+        for item in items_of(requires):
+            name = name_of(item)
+            stack[name] = intersect(stack.get(name, ""), item.removeprefix(name))
+        major, capability = (
+            int(value_of(fact)) if value_of(fact) else None for fact in (cuda, card)
+        )
+        run = Releases(package, Version(first), Version(last), stack, major, capability)
+        table.setdefault(package, []).append(run)
+    return table
+
+
+def known_packages() -> list[str]:
+    return list(_by_package())
+
+
+def releases_of(package: str) -> list[Releases]:
+    """Oldest first. Empty for a package that the table lacks."""
+    return _by_package().get(package, [])
+
+
+def facts_for(package: str, version: Version) -> Releases | None:
+    """A release past `last` is taken to be like the run before it. An older one is unknown."""
+    return next((run for run in reversed(releases_of(package)) if run.first <= version), None)
+
+
+def newest_allowed(package: str, spec: str) -> Version | None:
+    """The newest release that the table knows, or that `spec` itself names, within `spec`."""
+    known = [version for run in releases_of(package) for version in (run.first, run.last)]
+    candidates = [*known, *filter(None, [some_version(spec)])] if known else []
+    return max((version for version in candidates if allows(spec, version)), default=None)
