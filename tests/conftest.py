@@ -11,17 +11,47 @@ from support.server import Index, Server, send
 from support.wheels import RealWheel
 
 NO_CPU_WHEEL = "needs the wheel of torch 2.13.0+cpu in a folder named by PIP_FIND_LINKS"
+# Each of these tiers runs only with the flag of its name.
+OPTIONAL_TIERS = {
+    "pypi": "also lock real packages from PyPI",
+    "windows": "also run on Windows' Python, uv and pip, under Wine",
+    "driver": "also run real CUDA torch against a stand-in driver",
+    "aarch64": "also run on an Arm Python, under qemu",
+    "containers": "also build the example Dockerfiles, with buildah",
+}
 
 
 def pytest_addoption(parser):
     parser.addoption("--cuda", action="store_true", help="also test the real CUDA wheel")
     parser.addoption("--real", action="store_true", help="fail without the real CPU wheel")
+    for tier, summary in OPTIONAL_TIERS.items():
+        parser.addoption(f"--{tier}", action="store_true", help=summary)
+    parser.addoption(
+        "--no-skip", action="store_true", help="fail if a tier that was asked for skips a test"
+    )
+
+
+def optional_tiers(item):
+    return [tier for tier in OPTIONAL_TIERS if item.get_closest_marker(tier)]
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         item.add_marker(item.path.parent.name)  # its tier
+        for tier in optional_tiers(item):
+            if not item.config.getoption(tier):
+                item.add_marker(pytest.mark.skip(f"needs --{tier}"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    tiers = optional_tiers(item)
+    must_run = tiers and all(map(item.config.getoption, ["no_skip", *tiers]))
+    if must_run and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome, report.longrepr = "failed", f"--no-skip: {report.longrepr[-1]}"
+    return report
 
 
 def pytest_runtest_setup(item):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
-import shlex
 import signal
 import subprocess
 import sys
@@ -16,13 +15,14 @@ from typing import IO
 
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.files import PathLike
+from hatch_torch.base.shell import Shell
 
 logger = logging.getLogger(__name__)
 
 
 def shown(command: Sequence[str]) -> str:
     """A command as one would type it on this system."""
-    return subprocess.list2cmdline(command) if sys.platform == "win32" else shlex.join(command)
+    return Shell.default().command(command)
 
 
 def call(

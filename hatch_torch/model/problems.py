@@ -64,3 +64,22 @@ OUT_OF_SIGHT = _known(
     "The GPU that this checkout chose torch for is out of sight, so its build is kept.",
     "`hatch-torch use auto` chooses afresh.",
 )
+
+_ON_WINDOWS = {
+    MODULE_NOT_LOADED: _known(
+        "NVIDIA's driver is not running.",
+        "Install NVIDIA's driver for Windows, or restart Windows if it is new.",
+    ),
+    DRIVER_MISMATCH: _known(
+        "The running NVIDIA driver and its libraries differ in version.", "Restart Windows."
+    ),
+    NO_PERMISSION: _known(
+        "This user may not query the NVIDIA driver.",
+        "Check that `nvidia-smi` works for an administrator, and reinstall the driver for Windows.",
+    ),
+}
+
+
+def on_windows(problem: Problem) -> Problem:
+    """The same problem in Windows' terms. Under WSL2, too, the driver is Windows' own."""
+    return _ON_WINDOWS.get(problem, problem)

@@ -99,6 +99,8 @@ def with_answer(machine: Machine, answer: Answer) -> Machine:
         ]
         machine = machine._replace(gpus=(*answer.gpus, *kept))
     machine = machine._replace(nvidia_driver=machine.nvidia_driver or answer.driver)
-    if answer.problem:
-        return machine.with_problem(answer.problem, hides_gpus=not gpus_of(machine))
-    return machine
+    if not answer.problem:
+        return machine
+    driver_is_windows = machine.os == "windows" or machine.wsl
+    problem = problems.on_windows(answer.problem) if driver_is_windows else answer.problem
+    return machine.with_problem(problem, hides_gpus=not gpus_of(machine))

@@ -1,0 +1,106 @@
+"""Spelling commands for the shell that the user types in."""
+
+from __future__ import annotations
+
+import enum
+import os
+import re
+import sys
+from collections.abc import Mapping, Sequence
+
+from hatch_torch.base.errors import HatchTorchError, suggest
+
+
+class Shell(enum.Enum):
+    SH = "sh"
+    FISH = "fish"
+    POWERSHELL = "powershell"
+    CMD = "cmd"
+
+    @classmethod
+    def named(cls, name: str) -> Shell:
+        """By its name or its program's, so that `--shell "$SHELL"` works."""
+        shells = {shell.value: shell for shell in cls}
+        shells |= dict.fromkeys(("bash", "zsh", "dash", "ksh"), cls.SH) | {"pwsh": cls.POWERSHELL}
+        program = re.split(r"[\\/]", name.strip().lower())[-1].removesuffix(".exe")
+        if program not in shells:
+            raise HatchTorchError(
+                f"{name!r} is not a known shell. {suggest(program, shells)} "
+                "Name sh, fish, powershell or cmd."
+            )
+        return shells[program]
+
+    @classmethod
+    def default(cls, system: str | None = None) -> Shell:
+        """For a Machine's `os`, or else for this system.
+
+        Never fish, though SHELL may name it: its users' scripts are still in sh.
+        """
+        on_windows = system == "windows" if system else sys.platform == "win32"
+        if not on_windows:
+            return cls.SH
+        in_git_bash_or_cygwin = "MSYSTEM" in os.environ or os.environ.get("SHELL", "")[:1] == "/"
+        return cls.SH if sys.platform == "win32" and in_git_bash_or_cygwin else cls.POWERSHELL
+
+    def quote(self, word: str) -> str:
+        """One argument, in quotes if it needs them."""
+        return word if re.fullmatch(_PLAIN[self], word, re.ASCII) else self._literal(word)
+
+    def _literal(self, text: str) -> str:
+        if self is Shell.POWERSHELL:  # it takes typographic quotes for quotes too
+            return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", text) + "'"
+        if self is Shell.FISH:
+            return "'" + re.sub(r"['\\]", r"\\\g<0>", text) + "'"
+        if self is Shell.CMD:
+            return '"' + re.sub(r'(\\*)("|\Z)', r"\1\1\2\2", text) + '"'
+        return "'" + text.replace("'", "'\"'\"'") + "'"
+
+    def command(self, words: Sequence[str], variables: Mapping[str, str] | None = None) -> str:
+        """One line that runs a program. In PowerShell and cmd the variables stay set after it."""
+        line = " ".join(map(self.quote, words))
+        if self is Shell.POWERSHELL and line.startswith("'"):
+            line = f"& {line}"
+        pairs = (variables or {}).items()
+        if self in (Shell.SH, Shell.FISH):
+            return " ".join([*(f"{name}={self.quote(value)}" for name, value in pairs), line])
+        separator = " && " if self is Shell.CMD else "; "
+        return separator.join([*(self.set_variable(name, value) for name, value in pairs), line])
+
+    def set_variable(self, name: str, value: str) -> str:
+        if self is Shell.POWERSHELL:
+            return f"$env:{name} = {self._literal(value)}"
+        if self is Shell.FISH:
+            return f"set -gx {name} {self.quote(value)}"
+        if self is Shell.SH:
+            return f"export {name}={self.quote(value)}"
+        if re.search(r'["\r\n]', value):
+            raise HatchTorchError(
+                f"cmd cannot spell the quote or line break in {name}. Use PowerShell."
+            )
+        return f'set "{name}={value}"'
+
+    def unset_variable(self, name: str) -> str:
+        return {
+            Shell.SH: f"unset {name}",
+            Shell.FISH: f"set -e {name}",
+            Shell.POWERSHELL: f"$env:{name} = $null",
+            Shell.CMD: f'set "{name}="',
+        }[self]
+
+    def apply_env(self, command: str = "hatch-torch env") -> str:
+        """The line that sets the variables which that command prints."""
+        return {
+            Shell.SH: f'eval "$({command})"',
+            Shell.FISH: f"{command} --shell fish | source",
+            Shell.POWERSHELL: f"{command} --shell powershell | Invoke-Expression",
+            Shell.CMD: f"for /f \"delims=\" %i in ('{command} --shell cmd') do @%i",
+        }[self]
+
+
+# The words that need no quotes. PowerShell splits a word such as -p3.12 or -f:x.
+_PLAIN = {
+    Shell.SH: r"[\w@%+=:,./-]+",
+    Shell.FISH: r"[\w@+=:,./-]+",
+    Shell.POWERSHELL: r"-\w*|(?!-[^-])[\w+=:./\\-]+",
+    Shell.CMD: r"[\w@+:./\\-]+",
+}

@@ -1,0 +1,66 @@
+"""What we spell for each shell. PowerShell's and fish's lines run where those are installed."""
+
+import json
+import random
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from hatch_torch.base.shell import Shell
+
+PROGRAMS = {
+    Shell.SH: ["sh"],
+    Shell.FISH: ["fish", "--no-config"],
+    Shell.POWERSHELL: ["pwsh", "-NoProfile", "-File"],
+}
+
+
+@pytest.mark.parametrize("shell", PROGRAMS)
+def test_any_text_stays_text(shell, tmp_path):
+    if not shutil.which(PROGRAMS[shell][0]):
+        pytest.skip(f"needs {PROGRAMS[shell][0]}")
+    rng = random.Random(0)
+    alphabet = "a1-.,:=@ '\"\\$`;&|<>*?(){}[]#~%!\n\u2019é"
+    texts = ["".join(rng.choices(alphabet, k=rng.randint(1, 6))) for _ in range(200)]
+    texts += ["torch>=2.4,<2.8", "-p3.12", "--python=C:\\a.exe", "1.10"]
+    show = "import json, os, sys; print(json.dumps([sys.argv[1:], dict(os.environ)]))"
+    lines = [shell.set_variable(f"V{number}", text) for number, text in enumerate(texts)]
+    lines += [shell.set_variable("GONE", "1"), shell.unset_variable("GONE")]
+    lines.append(shell.command([sys.executable, "-c", show, *texts], {"ONCE": "a b"}))
+    (tmp_path / "script.ps1").write_text("\n".join(lines), encoding="utf-8")
+    words, env = json.loads(subprocess.check_output([*PROGRAMS[shell], tmp_path / "script.ps1"]))
+    assert words == texts == [env[f"V{number}"] for number in range(len(texts))]
+    assert (env["ONCE"], env.get("GONE")) == ("a b", None)
+
+
+@pytest.mark.parametrize(
+    ("options", "line"),
+    [
+        ([], "export HSA_OVERRIDE_GFX_VERSION=10.3.0"),
+        (["--shell", "/bin/zsh"], "export HSA_OVERRIDE_GFX_VERSION=10.3.0"),
+        (["--shell", "fish"], "set -gx HSA_OVERRIDE_GFX_VERSION 10.3.0"),
+        (["--shell", "PowerShell"], "$env:HSA_OVERRIDE_GFX_VERSION = '10.3.0'"),
+        (["--shell", "cmd.exe"], 'set "HSA_OVERRIDE_GFX_VERSION=10.3.0"'),
+    ],
+)
+def test_env_in_each_shell(cli, options, line):
+    status, printed = cli("env", *options, machine="rx6700")
+    assert (status, printed.out) == (0, f"{line}\n")
+
+
+def test_an_unknown_shell(cli):
+    status, printed = cli("env", "--shell", "powershel")
+    assert (status, printed.out) == (1, "")
+    assert "Did you mean 'powershell'?" in printed.err
+
+
+def test_commands_for_windows():
+    words = ["C:\\My Tools\\uv.exe", "add", "torch>=2.4", "C:\\a b\\"]
+    assert Shell.default("windows").command(words, {"A": "it's"}) == (
+        "$env:A = 'it''s'; & 'C:\\My Tools\\uv.exe' add 'torch>=2.4' 'C:\\a b\\'"
+    )
+    assert Shell.CMD.command(words, {"A": "b&c"}) == (
+        'set "A=b&c" && "C:\\My Tools\\uv.exe" add "torch>=2.4" "C:\\a b\\\\"'
+    )
