@@ -1,11 +1,13 @@
 import os
+import platform
 import socket
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
-from support import tools, world
+from support import driver, tools, world
 from support.sandbox import BIN, Sandbox, base_environment, machine_file
 from support.server import Index, Server, send
 from support.wheels import RealWheel
@@ -154,6 +156,22 @@ def box(tmp_path, uv_cache, default_index, index, proxy, tool):
     default_index.forget()
     env["HATCH_TORCH_INDEX"] = index.url
     return Sandbox(tmp_path / "my project", env, tool, index, default_index).on("cpu")
+
+
+@pytest.fixture
+def cuda_box(request, box):
+    """A sandbox whose .venv has real CUDA torch and hatch-torch. Give it a `driver.Driver`."""
+    if not request.config.getoption("driver"):
+        pytest.skip("needs --driver")
+    if platform.machine() != "x86_64":
+        pytest.skip("needs an x86_64 machine")
+    # Beside the packages, since a hard link cannot leave their file system.
+    with tempfile.TemporaryDirectory(dir=tools.WORK, prefix="venv-") as venv:
+        box.run(sys.executable, "-m", "venv", "--without-pip", venv)
+        (box.root / ".venv").symlink_to(venv)
+        driver.link_cuda_packages(box.root / ".venv")
+        box.uv_pip("install", tools.product_wheel())
+        yield box
 
 
 @pytest.fixture
