@@ -155,6 +155,6 @@ def cuda_packages():
 
 
 def link_cuda_packages(venv):
-    """Files may be deleted or replaced there, but not edited in place, since they are hard links."""
+    """These are hard links, so delete or replace a file there, and never edit one in place."""
     (site,) = venv.glob("lib/*/site-packages")
     subprocess.run(["cp", "-al", f"{cuda_packages()}/.", site], check=True)
