@@ -2,54 +2,36 @@
 
 from __future__ import annotations
 
+import enum
 import json
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+from packaging.requirements import Requirement
 
 from hatch_torch.base import processes
 from hatch_torch.base.errors import HatchTorchError
-from hatch_torch.base.files import read_text
+from hatch_torch.base.files import PathLike, read_bytes
 from hatch_torch.catalog.stack import STACK
 from hatch_torch.environment import describe
+from hatch_torch.environment.package import Package
 from hatch_torch.model import record
 
 _SECONDS = 60
 
 
-@dataclass(frozen=True)
-class Package:
-    name: str
-    version: str
-    distribution: metadata.Distribution
+class FoundAs(enum.Enum):
+    """Why this environment was taken, in words that follow its path."""
 
-    @property
-    def installer(self) -> str:
-        return (self.distribution.read_text("INSTALLER") or "").strip()
-
-    @property
-    def is_from_a_wheel(self) -> bool:
-        """Rather than from setup.py, which leaves a PKG-INFO."""
-        return self.distribution.read_text("METADATA") is not None
-
-    @property
-    def site(self) -> Path:
-        """The folder that it is installed into."""
-        return Path(str(self.distribution.locate_file("")))
-
-    @property
-    def requirements(self) -> list[Requirement]:
-        found = []
-        for line in self.distribution.requires or ():
-            try:
-                found.append(Requirement(line))
-            except InvalidRequirement:  # old packages have some, and they are not ours to judge
-                continue
-        return found
+    OWN = "where hatch-torch is installed"
+    NAMED = "as named"
+    ACTIVE = "the active environment"
+    NEAREST = "the nearest project's"
+    EXTENDED = "which `uv run --with` extends"
 
 
 @dataclass(frozen=True)
@@ -60,6 +42,7 @@ class Environment:
     python: str  # as a Machine has it
     origins: dict[str, str]  # for each importable member of the stack, the file that would run
     marker_values: dict[str, str]
+    found_as: FoundAs = FoundAs.OWN
 
     @classmethod
     def current(cls) -> Environment:
@@ -74,20 +57,22 @@ class Environment:
         except (ValueError, TypeError, IndexError):
             detail = result.stderr.strip().rpartition("\n")[2] or "it gave no answer"
             raise HatchTorchError(
-                f"{interpreter} is not a working Python ({detail}). Check the path."
+                f"{interpreter} is not a working Python ({detail}). Name one of 3.8 or newer."
             ) from None
 
     @cached_property
+    def installed(self) -> list[Package]:
+        """In the order of the path, with those that another hides."""
+        return list(map(Package, metadata.distributions(path=self.paths)))
+
+    @cached_property
     def packages(self) -> dict[str, Package]:
-        """By normalized name. Of two with one name, the first on the path counts."""
+        """By normalized name. Of two with one name, the first that has any code counts."""
         found: dict[str, Package] = {}
-        for distribution in metadata.distributions(path=self.paths):
-            try:
-                fields = distribution.metadata
-                name, version = canonicalize_name(fields["Name"]), fields["Version"]
-            except (OSError, ValueError, TypeError, KeyError, AttributeError):
-                continue  # the remains of an interrupted install
-            found.setdefault(name, Package(name, version or "", distribution))
+        for package in self.installed:
+            first = found.get(package.name)
+            if package.name and (not first or (first.only_forwards and package.key_files)):
+                found[package.name] = package
         return found
 
     @property
@@ -97,17 +82,27 @@ class Environment:
         paths = [path for folder in self.paths for path in Path(folder).glob(pattern)]
         return max(paths, key=lambda path: path.stat().st_ctime, default=None)
 
-    def applies(self, requirement: Requirement) -> bool:
-        """Whether a requirement holds here, when no extra is asked for."""
+    def applies(self, requirement: Requirement, extras: Iterable[str] = ()) -> bool:
+        """Whether a requirement holds here, when only these extras are asked for."""
         marker = requirement.marker
-        return not marker or marker.evaluate({**self.marker_values, "extra": ""})
+        return not marker or any(
+            marker.evaluate({**self.marker_values, "extra": extra}) for extra in ("", *extras)
+        )
+
+    def is_at(self, folder: PathLike) -> bool:
+        return Path(folder).resolve() == Path(self.prefix).resolve()
+
+    @cached_property
+    def _venv_settings(self) -> dict[str, str]:
+        path = Path(self.prefix, "pyvenv.cfg")
+        text = read_bytes(path).decode(errors="replace") if path.is_file() else ""
+        return dict(re.findall(r"(?m)^([\w-]+) *= *(.*?)\s*$", text))
 
     @property
     def installer(self) -> str:
         """'uv' or 'pip': whichever made this environment, or put torch into it."""
         torch = self.packages.get("torch")
-        config = Path(self.prefix, "pyvenv.cfg")
-        made_by_uv = config.is_file() and "\nuv = " in read_text(config)
+        made_by_uv = "uv" in self._venv_settings
         if made_by_uv or "pip" not in self.packages or (torch and torch.installer == "uv"):
             return "uv"
         return "pip"
@@ -116,3 +111,17 @@ class Environment:
     def belongs_to_a_tool(self) -> bool:
         receipts = ("uv-receipt.toml", "pipx_metadata.json")
         return any(Path(self.prefix, name).exists() for name in receipts)
+
+    @property
+    def extends(self) -> Path | None:
+        """The environment that `uv run --with` laid this one over."""
+        beneath = self._venv_settings.get("extends-environment")
+        return Path(beneath) if beneath else None
+
+    @property
+    def is_temporary(self) -> bool:
+        """Made by `uvx`, `uv run --with` or `pipx run`, in their caches."""
+        folder = Path(self.prefix).resolve().parent
+        by_uv = bool(re.fullmatch(r"(archive|builds)-v\d+", folder.name))
+        by_pipx = self.belongs_to_a_tool and (folder / "CACHEDIR.TAG").exists()
+        return by_uv or by_pipx or self.extends is not None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -63,6 +64,9 @@ class UvSync:
 
     def commands(self, plan: InstallPlan) -> list[Command]:
         options = [*_uv_reinstall_options(plan), *(f"--extra={extra}" for extra in self.extras)]
+        if self.environment.is_at(sys.prefix):
+            # We are running from it, and Windows cannot remove a running program.
+            options.append("--no-install-package=hatch-torch")
         sync = [find_uv(), "sync", "--project", str(self.root), "--inexact", *options]
         return [*_uv_uninstall(self.environment, plan), sync]
 

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.environment.fatbin import Code, count_code
 from hatch_torch.environment.installed_torch import backend_in, parse_version_file
-from hatch_torch.lookup.fatbin import Code, count_code
 
 _CUDA = re.compile(r"lib/(lib)?(torch_cuda(_cu|_cpp)?|caffe2_gpu)\.(so|dll)")
 _CORE = re.compile(r"lib/(lib)?torch(_cpu)?\.(so|dll|dylib)")

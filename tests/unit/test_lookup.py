@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from hatch_torch.catalog import tables
-from hatch_torch.lookup import fatbin
+from hatch_torch.environment import fatbin
 from hatch_torch.maintain import refresh
 from support import world
 from support.catalog import catalog_without

@@ -1,0 +1,154 @@
+"""One installed package, and the files that matter most of those that it owns."""
+
+from __future__ import annotations
+
+import csv
+import json
+import os
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from hatch_torch.base.files import dig
+from hatch_torch.model.needs import name_of
+
+LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|pyd|dylib)$", re.IGNORECASE)
+_MAY_BE_A_LIBRARY = re.compile(r"\.(?:so|dll|pyd|dylib)\b")
+_TOP_LEVEL_INIT = re.compile(r"[^/]+/__init__\.py,")
+
+
+class OwnedFile(NamedTuple):
+    entry: str  # as RECORD has it: relative to the site folder
+    path: str
+    digest: str
+    size: int | None
+
+    @property
+    def name(self) -> str:
+        return self.entry.rpartition("/")[2]
+
+    @property
+    def is_library(self) -> bool:
+        return bool(LIBRARY.search(self.entry))
+
+
+@dataclass(frozen=True, eq=False)
+class Package:
+    distribution: metadata.Distribution
+
+    @cached_property
+    def _fields(self) -> metadata.PackageMetadata | None:
+        try:
+            fields = self.distribution.metadata
+            return fields if fields.get_all("Name") else None
+        except (OSError, ValueError, TypeError, AttributeError):
+            return None
+
+    def _values(self, field: str) -> list[str]:
+        return (self._fields.get_all(field) if self._fields else None) or []
+
+    @cached_property
+    def name(self) -> str:
+        """Normalized. Empty for the remains of an interrupted install."""
+        return canonicalize_name(next(iter(self._values("Name")), ""))
+
+    @cached_property
+    def version(self) -> str:
+        return next(iter(self._values("Version")), "")
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+    def _text(self, name: str) -> str:
+        try:
+            return self.distribution.read_text(name) or ""
+        except (OSError, ValueError):
+            return ""
+
+    @property
+    def installer(self) -> str:
+        return self._text("INSTALLER").strip()
+
+    @property
+    def is_from_a_wheel(self) -> bool:
+        """Rather than from setup.py, which leaves a PKG-INFO."""
+        return bool(self._text("METADATA"))
+
+    def _direct_url(self, *keys: str) -> object:
+        try:
+            return dig(json.loads(self._text("direct_url.json")), *keys)
+        except ValueError:
+            return None
+
+    @property
+    def source_url(self) -> str | None:
+        """Where it was installed from, unless that was an index."""
+        url = self._direct_url("url")
+        return url if isinstance(url, str) else None
+
+    @property
+    def is_from_a_source_tree(self) -> bool:
+        return bool(self.source_url) and self._direct_url("archive_info") is None
+
+    @cached_property
+    def site(self) -> Path:
+        """The folder that it is installed into."""
+        return Path(str(self.distribution.locate_file("")))
+
+    @property
+    def requirements(self) -> list[Requirement]:
+        return self.requirements_on()
+
+    def requirements_on(self, *names: str) -> list[Requirement]:
+        """All of them if none is named. Parsing is slow, and some packages have hundreds."""
+        lines = self._values("Requires-Dist")
+        if not lines and not self.is_from_a_wheel:  # an egg-info keeps them in a file apart
+            lines = self.distribution.requires or []
+        found = []
+        for line in lines:
+            if names and name_of(line) not in names:
+                continue
+            try:
+                found.append(Requirement(line))
+            except InvalidRequirement:  # old packages have some, and they are not ours to judge
+                continue
+        return found
+
+    @cached_property
+    def _record(self) -> list[str]:
+        # importlib's own `files` is a hundred times slower, and leaves out those that are missing.
+        return self._text("RECORD").splitlines()
+
+    @cached_property
+    def key_files(self) -> list[OwnedFile]:
+        """Its shared libraries, and each top-level `__init__.py`."""
+        files = []
+        for line in self._record:
+            if not (_MAY_BE_A_LIBRARY.search(line) or _TOP_LEVEL_INIT.match(line)):
+                continue
+            entry, digest, size, *_ = *next(csv.reader([line[:4096].replace("\0", "")])), "", ""
+            entry = entry.replace("\\", "/")
+            if LIBRARY.search(entry) or entry.endswith("/__init__.py"):
+                path = os.path.normpath(os.path.join(self.site, entry))
+                length = int(size) if size.isdecimal() else None
+                files.append(OwnedFile(entry, path, digest, length))
+        return files
+
+    @property
+    def libraries(self) -> list[OwnedFile]:
+        return [file for file in self.key_files if file.is_library]
+
+    def provides(self, module: str) -> bool:
+        """Whether it installs a top-level module of that name."""
+        return any(line.startswith((f"{module}/", f"{module}.")) for line in self._record)
+
+    @property
+    def only_forwards(self) -> bool:
+        """It has no code, and stands in for a package of its name that lies further on the path."""
+        return bool(self._record) and not self.key_files

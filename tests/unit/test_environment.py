@@ -1,0 +1,91 @@
+"""Finding the environment that the user means, and what its packages own."""
+
+from pathlib import Path
+
+import pytest
+
+from hatch_torch import HatchTorchError
+from hatch_torch.environment import ownership
+from hatch_torch.environment.discover import find_environment
+from hatch_torch.environment.environment import Environment, FoundAs
+from hatch_torch.environment.installed_torch import find_torch
+from hatch_torch.install.damage import damaged_packages
+from support.site import Site
+
+NCCL = "nvidia/nccl/lib/libnccl.so.2"
+
+
+@pytest.fixture(autouse=True)
+def nothing_active(monkeypatch):
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "CONDA_DEFAULT_ENV", "UV_PROJECT_ENVIRONMENT"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture
+def run_from(monkeypatch):
+    return lambda site: monkeypatch.setattr(Environment, "current", lambda: site.environment)
+
+
+def found():
+    return Path(find_environment().prefix).name
+
+
+def test_the_order_of_environments(run_from, monkeypatch):
+    own = Site("own")
+    run_from(own)
+    assert found() == "own"
+    monkeypatch.setenv("CONDA_PREFIX", str(Site("conda").prefix))
+    monkeypatch.setenv("CONDA_DEFAULT_ENV", "base")
+    assert found() == "conda"
+    monkeypatch.chdir(Site(".venv").prefix / "include")
+    assert found() == ".venv"
+    monkeypatch.setenv("CONDA_DEFAULT_ENV", "work")
+    assert found() == "conda"
+    monkeypatch.setenv("VIRTUAL_ENV", str(Site("active").prefix))
+    assert found() == "active"
+    own.put("torch", "2.10.0")
+    assert found() == "own"
+
+
+def test_a_named_interpreter_or_folder(monkeypatch):
+    site = Site("my project/.venv")
+    monkeypatch.setenv("PATH", str(site.python.parent))
+    for name in ("my project", "my project/.venv/", "my project/.venv/bin/python", "python3"):
+        environment = find_environment(name)
+        assert (environment.prefix, environment.found_as) == (str(site.prefix), FoundAs.NAMED)
+    for name, words in [("absent", "no Python at"), ("", "no Python at"), (".", "no working bin")]:
+        with pytest.raises(HatchTorchError, match=words):
+            find_environment(name)
+
+
+def test_a_package_behind_a_forwarding_one_counts(tmp_path):
+    site, second = Site("env"), tmp_path / "second"
+    site.put("torch", "2.10.0", {"torch.pth": f"{second}\n"})
+    site.put("torch", "2.10.0+cu126", requires=["sympy"], into=second)
+    environment = site.environment
+    assert [need.name for need in environment.packages["torch"].requirements] == ["sympy"]
+    assert find_torch(environment)[1:] == ("cu126", second / "torch", False)
+
+
+def test_a_library_that_went_with_its_twin():
+    site = Site("env")
+    site.put("nvidia-nccl-cu13", "2.29", {NCCL: "new", "nvidia/__init__.py": ""})
+    site.put("nvidia-nccl-cu12", "2.27", {NCCL: "older", "nvidia/__init__.py": ""})
+    site.put("opencv-python", "4.0", {"cv2/cv2.abi3.so": "one"})
+    site.put("opencv-python-headless", "4.0", {"cv2/cv2.abi3.so": "another"})
+    (clash,) = ownership.clashes(site.environment)
+    assert [clash.has_lost(package) for package in clash.packages] == [False, True]
+    for name in ("nvidia/__init__.py", "cv2/cv2.abi3.so"):
+        (site.folder / name).unlink()
+    assert damaged_packages(site.environment) == []
+    (site.folder / NCCL).unlink()
+    assert damaged_packages(site.environment) == ["nvidia-nccl-cu12", "nvidia-nccl-cu13"]
+
+
+def test_the_remains_of_an_interrupted_install_are_passed_over():
+    site = Site("env")
+    (site.put("triton", "3.6.0") / "RECORD").write_bytes(b'a.so,"\0\n\n,.so,,x,y\n')
+    (site.put("torchvision", "0.25.0") / "RECORD").write_bytes(b"\xff")
+    (site.put("half", "1.0") / "METADATA").unlink()
+    assert sorted(site.environment.packages) == ["torchvision", "triton"]
+    assert damaged_packages(site.environment) == ["triton"]
