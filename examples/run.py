@@ -17,9 +17,11 @@ ROOT = Path(__file__).resolve().parents[1]
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=ROOT / ".work" / "example")
+    sys.stdout.reconfigure(errors="backslashreplace")  # a log on Windows may lack a path's letters
     folder = parser.parse_args().folder.resolve()
     tools, project = folder / "tools", folder / "line-fit"
     scripts = tools / ("Scripts" if os.name == "nt" else "bin")
+    python = scripts / ("python.exe" if os.name == "nt" else "python")
     env = {**os.environ, "PATH": f"{scripts}{os.pathsep}{os.environ.get('PATH', '')}"}
     env.pop("VIRTUAL_ENV", None)
 
@@ -27,9 +29,9 @@ def main() -> int:
     shutil.copytree(ROOT / "examples" / "line-fit", project, dirs_exist_ok=True)
     need_uv = [] if shutil.which("uv") else ["uv"]
     for program, *arguments in (
-        ["python", "-m", "pip", "install", "--quiet", *need_uv, str(ROOT)],
+        [str(python), "-m", "pip", "install", "--quiet", *need_uv, str(ROOT)],
         ["hatch-torch", "init"],
-        ["uv", "sync", "--python", str(scripts / "python")],
+        ["uv", "sync", "--python", str(python)],
         ["uv", "run", "line-fit"],
         ["uv", "run", "verify-torch"],
     ):

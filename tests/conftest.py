@@ -1,5 +1,4 @@
 import os
-import platform
 import socket
 import subprocess
 import sys
@@ -7,10 +6,12 @@ import tempfile
 
 import pytest
 
-from support import driver, tools, world
+from support import driver, tools, wine, world
 from support.sandbox import BIN, Sandbox, base_environment, machine_file
 from support.server import Index, Server, send
 from support.wheels import RealWheel
+
+pytest.register_assert_rewrite("support.systems")
 
 NO_CPU_WHEEL = "needs the wheel of torch 2.13.0+cpu in a folder named by PIP_FIND_LINKS"
 # Each of these tiers runs only with the flag of its name.
@@ -54,6 +55,20 @@ def pytest_runtest_makereport(item):
     if must_run and report.skipped and not hasattr(report, "wasxfail"):
         report.outcome, report.longrepr = "failed", f"--no-skip: {report.longrepr[-1]}"
     return report
+
+
+def pytest_sessionfinish(session):
+    is_a_worker = hasattr(session.config, "workerinput")
+    if session.config.getoption("windows") and not is_a_worker and not wine.missing_tools():
+        wine.stop_servers()
+
+
+def require(request, tier, missing=()):
+    """For a tier's fixtures, which tests in other folders may use too."""
+    if not request.config.getoption(tier):
+        pytest.skip(f"needs --{tier}")
+    if missing:
+        pytest.skip(f"needs {', '.join(missing)}")
 
 
 def pytest_runtest_setup(item):
@@ -161,10 +176,7 @@ def box(tmp_path, uv_cache, default_index, index, proxy, tool):
 @pytest.fixture
 def cuda_box(request, box):
     """A sandbox whose .venv has real CUDA torch and hatch-torch. Give it a `driver.Driver`."""
-    if not request.config.getoption("driver"):
-        pytest.skip("needs --driver")
-    if platform.machine() != "x86_64":
-        pytest.skip("needs an x86_64 machine")
+    require(request, "driver", driver.missing_tools())
     # Beside the packages, since a hard link cannot leave their file system.
     with tempfile.TemporaryDirectory(dir=tools.WORK, prefix="venv-") as venv:
         box.run(sys.executable, "-m", "venv", "--without-pip", venv)
@@ -172,6 +184,26 @@ def cuda_box(request, box):
         driver.link_cuda_packages(box.root / ".venv")
         box.uv_pip("install", tools.product_wheel())
         yield box
+
+
+@pytest.fixture(scope="session")
+def windows_tool(request, tmp_path_factory, default_index, refusing_proxy):
+    require(request, "windows", wine.missing_tools())
+    tool = tmp_path_factory.mktemp("windows-tool")
+    env = base_environment(tool, None, f"{default_index.url}/simple", refusing_proxy.url)
+    wine.WindowsSandbox(tool, env, tool, None, default_index).install_tool()
+    return tool
+
+
+@pytest.fixture
+def windows(windows_tool, tmp_path, default_index, index, proxy):
+    """Like `box`, under Wine, with an RTX 3090 that the real probe finds."""
+    env = base_environment(tmp_path, None, f"{default_index.url}/simple", proxy.url)
+    env["HATCH_TORCH_INDEX"] = index.url
+    # The code page has the first accent, and lacks the second.
+    root = tmp_path / "José Dvořák" / "my project"
+    box = wine.WindowsSandbox(root, env, windows_tool, index, default_index)
+    return box.with_adapters(wine.RTX_3090)
 
 
 @pytest.fixture

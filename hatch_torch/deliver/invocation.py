@@ -1,19 +1,21 @@
-"""What the installer was asked for. It tells a hook nothing, but Linux shows its command line."""
+"""What the installer was asked for. It tells a hook nothing, so we read its command line."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import re
-import sys
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.parent import find_parent
+from hatch_torch.deliver import pip_config
 from hatch_torch.index.folders import folder_files, local_path
 from hatch_torch.index.wheels import File
 from hatch_torch.model.needs import Need
@@ -22,6 +24,7 @@ from hatch_torch.project.requirements_file import read_requirements
 
 _REQUIREMENT_FLAGS = ("-r", "--requirement", "--requirements")
 _CONSTRAINT_FLAGS = ("-c", "--constraint", "--constraints")
+_PIP_COMMANDS = ("install", "wheel", "download", "lock")
 _RUN_FLAGS_WITH_VALUES = ("--extra", "--group", "--package", "--project", "--python", "-p", "-P")
 
 
@@ -32,14 +35,8 @@ class Invocation:
 
     @classmethod
     def of_parent(cls) -> Invocation:
-        if sys.platform != "linux":
-            return cls()
-        process = Path(f"/proc/{os.getppid()}")
-        try:
-            words = os.fsdecode((process / "cmdline").read_bytes()).split("\0")
-            return cls.parse(words, (process / "cwd").resolve(strict=True))
-        except OSError:
-            return cls()
+        parent = find_parent()
+        return cls.parse(parent.command, parent.folder) if parent else cls()
 
     @classmethod
     def parse(cls, command: Sequence[str], folder: Path) -> Invocation:
@@ -47,19 +44,39 @@ class Invocation:
         for word in command:
             previous = words[-1] if words else ""
             is_plain = not word.startswith("-") and previous not in _RUN_FLAGS_WITH_VALUES
-            if words[1:2] == ["run"] and is_plain:
+            if _is_uv_run(words) and is_plain:
                 break  # from here on, they may be the user's program's
             if word.startswith("--"):
                 words += word.split("=", 1)
-            elif re.match(r"-[rcf].", word):
+            elif re.match(r"-[rcfi].", word):
                 words += [word[:2], word[2:]]
             else:
                 words.append(word)
         return cls(words, folder)
 
     @property
+    def _is_pip(self) -> bool:
+        return "PIP_BUILD_TRACKER" in os.environ
+
+    @cached_property
+    def _pip_options(self) -> dict[str, str]:
+        command = next((word for word in self.words if word in _PIP_COMMANDS), "install")
+        return pip_config.read_options(command, isolated="--isolated" in self.words)
+
+    def _pip_values(self, option: str) -> list[str]:
+        return self._pip_options.get(option, "").split()
+
+    @property
     def offline(self) -> bool:
-        return "--offline" in self.words or "--no-index" in self.words
+        if "--offline" in self.words or "--no-index" in self.words:
+            return True
+        return self._is_pip and self._pip_options.get("no-index", "").lower() in pip_config.TRUE
+
+    def pip_index_urls(self) -> list[str]:
+        """pip's index, if one is named, and then its extra ones. They may hold credentials."""
+        main = [*self._pip_values("index-url"), *self.values("-i", "--index-url")]
+        extra = [*self._pip_values("extra-index-url"), *self.values("--extra-index-url")]
+        return list(dict.fromkeys([*main[-1:], *extra]))
 
     def values(self, *flags: str) -> list[str]:
         """What was given after any of these flags."""
@@ -73,9 +90,12 @@ class Invocation:
 
     def wheelhouse(self) -> list[File]:
         """The files in the local --find-links folders, if a backend's torch is among them."""
-        by_pip = os.environ.get("PIP_FIND_LINKS", "").split()
-        by_uv = os.environ.get("UV_FIND_LINKS", "").split(",")
-        folders = self._paths(("-f", "--find-links"), [*by_pip, *by_uv])
+        if self._is_pip:
+            configured = self._pip_values("find-links")
+        else:  # a repair, which may go on to run either installer, comes here too
+            configured = os.environ.get("PIP_FIND_LINKS", "").split()
+            configured += os.environ.get("UV_FIND_LINKS", "").split(",")
+        folders = self._paths(("-f", "--find-links"), map(os.path.expanduser, configured))
         files = [file for folder in folders for file in folder_files(folder)]
         return files if any(file.name == "torch" and file.backend for file in files) else []
 
@@ -93,8 +113,11 @@ class Invocation:
 
     def needs(self) -> list[Need]:
         """The user's own requirements and constraints on the stack, which a pin must not break."""
-        variable = "PIP_CONSTRAINT" if "PIP_BUILD_TRACKER" in os.environ else "UV_CONSTRAINT"
-        constraint_files = self._paths(_CONSTRAINT_FLAGS, os.environ.get(variable, "").split())
+        if self._is_pip:
+            configured = self._pip_values("constraint")
+        else:
+            configured = os.environ.get("UV_CONSTRAINT", "").split()
+        constraint_files = self._paths(_CONSTRAINT_FLAGS, configured)
         requirement_files = self._paths(_REQUIREMENT_FLAGS)
         # After a flag, a bare name may be its value, as in `--no-binary torch`.
         required = [
@@ -112,6 +135,11 @@ class Invocation:
         if "install" not in self.words:
             required = []
         return _valid_needs(required, installs=True) + _valid_needs(constraints, installs=False)
+
+
+def _is_uv_run(words: Sequence[str]) -> bool:
+    """Options such as -q may come before the subcommand."""
+    return next((word for word in words[1:] if not word.startswith("-")), None) == "run"
 
 
 def _valid_needs(lines: Iterable[str], *, installs: bool) -> list[Need]:

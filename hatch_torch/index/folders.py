@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,7 +14,11 @@ def local_path(url: str) -> Path | None:
         return None
     from urllib.request import url2pathname  # with HTTP and TLS, which a reused lock never needs
 
-    return Path(url2pathname(urlsplit(url).path))
+    _, host, path, _, _ = urlsplit(url)
+    if sys.platform == "win32" and host.lower() not in ("", "localhost"):
+        is_a_drive = host.endswith(":")  # file://C:/x lacks a slash, and uv takes it all the same
+        path = f"/{host}{path}" if is_a_drive else f"//{host}{path}"
+    return Path(url2pathname(path))
 
 
 def folder_files(folder: Path) -> list[File]:

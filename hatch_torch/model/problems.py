@@ -45,6 +45,10 @@ MODULE_NOT_LOADED = _known(
 DRIVER_MISMATCH = _known(
     "The loaded NVIDIA kernel module and its libraries differ in version.", "Reboot."
 )
+COMPAT_IN_THE_WAY = _known(
+    "A cuda-compat library comes before the driver's own, and this card or driver cannot use it.",
+    "Take its folder out of LD_LIBRARY_PATH and /etc/ld.so.conf.d, or uninstall cuda-compat.",
+)
 DRIVER_SHOWS_NO_GPU = _known(
     "The NVIDIA driver is loaded, but shows no GPU here.", "Check `nvidia-smi`."
 )
@@ -59,6 +63,10 @@ TOOLS_HUNG = _known("NVIDIA's tools hung when asked for the GPUs.", "Check `nvid
 TOOLS_FAILED = _known("NVIDIA's tools failed when asked for the GPUs.", "Check `nvidia-smi`.")
 ADAPTERS_UNLISTED = _known(
     "Windows' display adapters could not be listed.", "Check Device Manager."
+)
+NO_INTEROP = _known(
+    "WSL could not ask Windows for its GPUs, so one from AMD or Intel would be missed.",
+    "To use such a GPU, turn on WSL's interop, or name its backend in HATCH_TORCH_BACKEND.",
 )
 OUT_OF_SIGHT = _known(
     "The GPU that this checkout chose torch for is out of sight, so its build is kept.",

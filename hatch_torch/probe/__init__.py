@@ -1,7 +1,8 @@
 """Finding out what machine this is.
 
 The order on Linux: plain files (PCI devices, the NVIDIA module's version, KFD, Jetson's release
-file), then NVML and nvidia-smi for what those cannot tell, then signs of GPUs out of sight.
+file), less the cards that this process cannot use, then NVML and nvidia-smi for what those
+cannot tell, then signs of GPUs out of sight.
 """
 
 from __future__ import annotations

@@ -8,21 +8,35 @@ from hatch_torch.model import problems
 from hatch_torch.model.problems import Problem
 from hatch_torch.probe.system import System
 
+SLURM_CONFIG = "/etc/slurm/slurm.conf"
+_CONTAINER_SIGNS = ("container", "KUBERNETES_SERVICE_HOST", "APPTAINER_CONTAINER", "ENROOT_PID")
+SIGNS = (*_CONTAINER_SIGNS, "NVIDIA_REQUIRE_CUDA", "SLURM_JOB_ID")  # whatever their values
+
 
 def in_container(system: System) -> bool:
-    names = ("container", "KUBERNETES_SERVICE_HOST", "APPTAINER_CONTAINER", "ENROOT_PID")
     marks = ("/.dockerenv", "/run/.containerenv", "/.singularity.d")
-    return any(name in system.env for name in names) or any(map(system.exists, marks))
+    return any(name in system.env for name in _CONTAINER_SIGNS) or any(map(system.exists, marks))
+
+
+def names_gpus(system: System) -> bool:
+    return system.env.get("NVIDIA_VISIBLE_DEVICES", "") not in ("", "void", "none")
+
+
+def slurm_config(system: System) -> str:
+    return system.env.get("SLURM_CONF", SLURM_CONFIG)
+
+
+def may_have_gpus(config: str) -> bool:
+    """By slurm.conf. They may be in a file that it includes."""
+    return bool(re.search(r"(?im)gres.*gpu|^\s*include\b", re.sub("#.*", "", config)))
 
 
 def sign(system: System) -> Problem | None:
-    passed_in = system.env.get("NVIDIA_VISIBLE_DEVICES", "") not in ("", "void", "none")
-    if passed_in or "NVIDIA_REQUIRE_CUDA" in system.env:
+    if names_gpus(system) or "NVIDIA_REQUIRE_CUDA" in system.env:
         return problems.CUDA_IMAGE
-    config = system.read(system.env.get("SLURM_CONF", "/etc/slurm/slurm.conf"))
+    config = system.read(slurm_config(system))
     if config is not None:
-        live = re.sub("#.*", "", config)
-        cluster = bool(re.search(r"(?im)gres.*gpu|^\s*include\b", live))
+        cluster = may_have_gpus(config)
     else:
         submitters = ("sbatch", "qsub", "bsub")
         cluster = "SLURM_JOB_ID" in system.env or any(map(system.which, submitters))

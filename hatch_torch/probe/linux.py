@@ -7,19 +7,10 @@ import re
 from hatch_torch.model import problems
 from hatch_torch.model.machine import Gpu, Machine
 from hatch_torch.model.problems import Problem
-from hatch_torch.probe import hidden, kfd, nvidia, pci
+from hatch_torch.probe import hidden, kfd, libcuda, nvidia, pci, usable
 from hatch_torch.probe.system import System
 from hatch_torch.probe.windows import from_wsl
 
-LIBRARY_FOLDERS = (
-    "/usr/lib/x86_64-linux-gnu",
-    "/usr/lib/aarch64-linux-gnu",
-    "/usr/lib64",
-    "/usr/lib",
-    "/usr/lib/wsl/lib",
-    "/run/opengl-driver/lib",
-)
-_VERSION = r"[0-9]{1,6}\.[0-9]{1,6}(?:\.[0-9]{1,6})?"
 _TEGRA = {
     "tegra210": ("Jetson Nano", "5.3"),
     "tegra186": ("Jetson TX2", "6.2"),
@@ -40,8 +31,14 @@ def probe_linux(system: System, machine: Machine) -> Machine:
         gpus=tuple(card.gpu for card in ours),
         nvidia_driver=_module_version(system),
     )
-    machine = _amd(system, _jetson(system, machine, kernel))
-    machine = _nvidia(system, machine, ours, sees_pci=bool(cards))
+    machine = on_the_host = _with_kfd_targets(system, _jetson(system, machine, kernel))
+    if not machine.jetson_l4t:
+        machine = usable.narrow(system, machine, ours)
+    machine = _amd(system, machine)
+    if nvidia.gpus_of(on_the_host) and not nvidia.gpus_of(machine):
+        machine = machine._replace(nvidia_driver=None)
+    else:
+        machine = _nvidia(system, machine, ours, sees_pci=bool(cards))
     if machine.wsl and not machine.gpus and system.exists("/dev/dxg"):
         machine = from_wsl(system, machine)
     if all(gpu.integrated for gpu in machine.gpus) and (sign := hidden.sign(system)):
@@ -58,7 +55,7 @@ def _libc(system: System) -> str | None:
 def _module_version(system: System) -> str | None:
     """`550.144.03`, or `NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.90.07  Fri May ...`."""
     for path in ("/sys/module/nvidia/version", "/proc/driver/nvidia/version"):
-        if found := re.search(_VERSION, (system.read(path) or "").partition("\n")[0]):
+        if found := re.search(nvidia.VERSION, (system.read(path) or "").partition("\n")[0]):
             return found[0]
     return None
 
@@ -79,12 +76,15 @@ def _jetson(system: System, machine: Machine, kernel: str) -> Machine:
     return machine._replace(jetson_l4t=l4t, gpus=gpus)
 
 
-def _amd(system: System, machine: Machine) -> Machine:
+def _with_kfd_targets(system: System, machine: Machine) -> Machine:
     measured = {node.gpu.pci_id: node.gpu for node in kfd.nodes(system)}
     gpus = [measured.get(gpu.pci_id, gpu) for gpu in machine.gpus]
     gpus += [gpu for gpu in measured.values() if gpu not in gpus]
-    machine = machine._replace(gpus=tuple(gpus))
-    has_a_card = any(gpu.vendor == "amd" and not gpu.integrated for gpu in gpus)
+    return machine._replace(gpus=tuple(gpus))
+
+
+def _amd(system: System, machine: Machine) -> Machine:
+    has_a_card = any(gpu.vendor == "amd" and not gpu.integrated for gpu in machine.gpus)
     if not has_a_card or system.exists("/dev/kfd"):
         return machine
     if hidden.in_container(system):
@@ -92,48 +92,46 @@ def _amd(system: System, machine: Machine) -> Machine:
     return machine.with_problem(problems.NO_KFD)
 
 
-def driver_library(system: System) -> str | None:
-    paths = (f"{folder}/libcuda.so.1" for folder in LIBRARY_FOLDERS)
-    return next(filter(system.exists, paths), None)
-
-
 def _nvidia(system: System, machine: Machine, cards: list[pci.Card], *, sees_pci: bool) -> Machine:
     """Go by the files where they tell enough, since asking the driver is slow and may hang."""
-    if problem := _unreachable_driver(system, machine, cards) or _stale_module(system, machine):
-        hides_gpus = problem.not_passed_in or not nvidia.gpus_of(machine)
-        return machine.with_problem(problem, hides_gpus=hides_gpus)
-    if nvidia.gpus_of(machine):
-        if nvidia.is_fully_known(machine):
-            return machine
-        return nvidia.with_answer(machine, nvidia.ask(system))
+    gpus = nvidia.gpus_of(machine)
+    if problem := _unreachable_driver(system, machine, cards):
+        return machine.with_problem(problem, hides_gpus=problem.not_passed_in or not gpus)
+    if not gpus:
+        machine = _unseen_nvidia(system, machine, sees_pci=sees_pci)
+    elif not nvidia.is_fully_known(machine) or usable.only_the_driver_can_tell(system, gpus):
+        machine = nvidia.with_answer(machine, nvidia.ask(system))
+    return libcuda.with_compat(system, machine)
 
-    # WSL2 and some sandboxes have a driver but no PCI view.
+
+def _unseen_nvidia(system: System, machine: Machine, *, sees_pci: bool) -> Machine:
+    """WSL2 and some sandboxes have a driver but no PCI view."""
     driver_runs = machine.nvidia_driver or system.exists("/dev/nvidiactl")
-    may_have_one = not sees_pci and (driver_library(system) or system.which("nvidia-smi"))
+    may_have_one = not sees_pci and (libcuda.find(system) or system.which("nvidia-smi"))
     if not driver_runs and not may_have_one:
         return machine
     answer = nvidia.ask(system)
     if machine.nvidia_driver and not answer.gpus and not answer.problem:
         answer = answer._replace(problem=problems.DRIVER_SHOWS_NO_GPU)
+    if machine.wsl and answer.problem and not _windows_lends_a_driver(system):
+        return machine  # they are the tools of a Linux driver, which is of no use there
     return nvidia.with_answer(machine, answer)
 
 
+def _windows_lends_a_driver(system: System) -> bool:
+    """A container gets the same library in its own system folder."""
+    return system.exists(f"{libcuda.WSL_FOLDER}/libcuda.so.1") or hidden.in_container(system)
+
+
 def _unreachable_driver(system: System, machine: Machine, cards: list[pci.Card]) -> Problem | None:
-    if any(card.driver == "nouveau" for card in cards):
+    drivers = {card.driver for card in cards}
+    if "nouveau" in drivers and "nvidia" not in drivers:
         return problems.NOUVEAU
     has_no_nodes_anyway = machine.jetson_l4t or machine.wsl
-    if has_no_nodes_anyway or system.exists("/dev/nvidiactl"):
-        return None
-    gpus = nvidia.gpus_of(machine)
-    if (gpus or machine.nvidia_driver) and hidden.in_container(system):
-        return problems.NVIDIA_NOT_PASSED_IN
-    return problems.MODULE_NOT_LOADED if gpus and not machine.nvidia_driver else None
-
-
-def _stale_module(system: System, machine: Machine) -> Problem | None:
-    """After an upgrade with no reboot, the library is newer than the loaded module."""
-    library = driver_library(system)
-    if not library or not machine.nvidia_driver or machine.jetson_l4t:
-        return None
-    installed = re.search(rf"so\.({_VERSION})$", system.link_name(library) or "")
-    return problems.DRIVER_MISMATCH if installed and installed[1] != machine.nvidia_driver else None
+    if not has_no_nodes_anyway and not system.exists("/dev/nvidiactl"):
+        gpus = nvidia.gpus_of(machine)
+        if (gpus or machine.nvidia_driver) and hidden.in_container(system):
+            return problems.NVIDIA_NOT_PASSED_IN
+        if gpus and not machine.nvidia_driver:
+            return problems.MODULE_NOT_LOADED
+    return problems.DRIVER_MISMATCH if libcuda.awaits_a_reboot(system, machine) else None

@@ -11,6 +11,7 @@ from hatch_torch.model.machine import Gpu, Machine
 from hatch_torch.model.problems import Problem
 from hatch_torch.probe.system import Outcome, System
 
+VERSION = r"[0-9]{1,6}\.[0-9]{1,6}(?:\.[0-9]{1,6})?"
 # NVML's error codes, which nvidia-smi also exits with.
 _PROBLEMS = {
     4: problems.NO_PERMISSION,
@@ -92,12 +93,9 @@ def ask(system: System) -> Answer:
 
 def with_answer(machine: Machine, answer: Answer) -> Machine:
     """Merge the tools' answer into what the files showed. A failure never means 'no GPU'."""
-    if answer.gpus:
-        told = {gpu.pci_id for gpu in answer.gpus}
-        kept = [
-            g for g in machine.gpus if g.vendor != "nvidia" or (g.arch and g.pci_id not in told)
-        ]
-        machine = machine._replace(gpus=(*answer.gpus, *kept))
+    if answer.gpus:  # they list only the cards that this process can use
+        others = [gpu for gpu in machine.gpus if gpu.vendor != "nvidia"]
+        machine = machine._replace(gpus=(*answer.gpus, *others))
     machine = machine._replace(nvidia_driver=machine.nvidia_driver or answer.driver)
     if not answer.problem:
         return machine

@@ -14,22 +14,32 @@ def main() -> int:
     for folder in _OFF_THE_PATH:
         if os.path.exists(library := f"{folder}/libnvidia-ml.so.1"):
             ctypes.CDLL(library)  # once loaded, pynvml finds it by name
+
+    def row(number: int) -> str:
+        device = pynvml.nvmlDeviceGetHandleByIndex(number)
+        name = pynvml.nvmlDeviceGetName(device)
+        major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(device)
+        try:
+            pci = f"0x{pynvml.nvmlDeviceGetPciInfo(device).pciDeviceId:08X}"
+        except pynvml.NVMLError:  # a Jetson's GPU is not on the PCI bus
+            pci = "[N/A]"
+        return f"{name}, {pci}, {pynvml.nvmlSystemGetDriverVersion()}, {major}.{minor}"
+
+    rows, errors = [], []
     try:
         pynvml.nvmlInit()
-        driver = pynvml.nvmlSystemGetDriverVersion()
         for number in range(pynvml.nvmlDeviceGetCount()):
-            device = pynvml.nvmlDeviceGetHandleByIndex(number)
-            name = pynvml.nvmlDeviceGetName(device)
-            major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(device)
             try:
-                pci = f"0x{pynvml.nvmlDeviceGetPciInfo(device).pciDeviceId:08X}"
-            except pynvml.NVMLError:  # a Jetson's GPU is not on the PCI bus
-                pci = "[N/A]"
-            print(f"{name}, {pci}, {driver}, {major}.{minor}", flush=True)
+                rows.append(row(number))
+            except pynvml.NVMLError as error:  # one card may be lost or denied, and the next work
+                errors.append(error)
     except pynvml.NVMLError as error:
-        print(f"NVML: {error}")
-        return int(error.value) % 256 or 1
-    return 0
+        errors.append(error)
+    for line in (*rows, *(f"NVML: {error}" for error in errors)):
+        print(line, flush=True)
+    if rows or not errors:
+        return 0
+    return int(errors[0].value) % 256 or 1
 
 
 if __name__ == "__main__":

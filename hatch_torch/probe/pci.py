@@ -10,20 +10,24 @@ from hatch_torch.model.machine import Gpu
 from hatch_torch.probe.system import System
 
 ROOT = "/sys/bus/pci/devices"
+FIELDS = ("class", "vendor", "device")
 _DISPLAY, _ACCELERATOR = "03", "12"
 
 
 class Card(NamedTuple):
     gpu: Gpu
+    address: str
     driver: str | None
 
 
 def cards(system: System) -> list[Card]:
-    found = (_card_at(system, f"{ROOT}/{address}") for address in system.listdir(ROOT))
+    found = (_card_at(system, address) for address in system.listdir(ROOT))
     return [card for card in found if card]
 
 
-def _card_at(system: System, folder: str) -> Card | None:
+def _card_at(system: System, address: str) -> Card | None:
+    folder = f"{ROOT}/{address}"
+
     def field(name: str) -> str:
         return (system.read(f"{folder}/{name}") or "").strip().lower().removeprefix("0x")
 
@@ -35,4 +39,4 @@ def _card_at(system: System, folder: str) -> Card | None:
         return None
     pci_id = f"{field('vendor')}:{field('device')}"
     gpu = identify(pci_id) if re.fullmatch("[0-9a-f]{4}:[0-9a-f]{4}", pci_id) else None
-    return Card(gpu, system.link_name(f"{folder}/driver")) if gpu else None
+    return Card(gpu, address, system.link_name(f"{folder}/driver")) if gpu else None

@@ -70,8 +70,10 @@ class System:
         return next(filter(self.exists, paths), None)
 
     def glibc(self) -> str | None:
+        if sys.platform == "win32":
+            return None
         try:
-            return None if sys.platform == "win32" else os.confstr("CS_GNU_LIBC_VERSION")
+            return os.confstr("CS_GNU_LIBC_VERSION")
         except (OSError, ValueError):
             return None
 

@@ -49,12 +49,34 @@ def _with_adapters(machine: Machine, adapters: list[dict[str, str]]) -> Machine:
 def probe_windows(system: System, machine: Machine) -> Machine:
     adapters = system.display_adapters()
     machine = _with_adapters(machine, adapters or [])
-    incomplete = not nvidia.is_fully_known(machine) if nvidia.gpus_of(machine) else adapters is None
-    if incomplete:
+    if nvidia.gpus_of(machine):
+        if nvidia.is_fully_known(machine):
+            return machine
+        return nvidia.with_answer(machine, nvidia.ask(system))
+    if adapters is None:
         machine = nvidia.with_answer(machine, nvidia.ask(system))
-    if adapters is None and not machine.gpus:
-        machine = machine.with_problem(problems.ADAPTERS_UNLISTED, hides_gpus=True)
+        if machine.gpus:
+            return machine
+        return machine.with_problem(problems.ADAPTERS_UNLISTED, hides_gpus=True)
+
+    # A virtual machine's share of a card, or a card in compute mode, is not listed as NVIDIA's.
+    library = system.env.get("WINDIR", "C:/Windows") + "/System32/nvml.dll"
+    if not machine.gpus or system.exists(library):
+        answer = nvidia.ask(system)
+        if answer.gpus:  # a failure means only that a driver has outlived its card
+            return nvidia.with_answer(machine, answer)
     return machine
+
+
+def parse_adapters(output: str) -> list[dict[str, str]] | None:
+    """PowerShell's JSON, in which one adapter alone is not in a list."""
+    try:
+        found = json.loads(output)
+    except ValueError:
+        return None
+    if isinstance(found, list):
+        return [adapter for adapter in found if isinstance(adapter, dict)]
+    return [found] if isinstance(found, dict) else None
 
 
 def from_wsl(system: System, machine: Machine) -> Machine:
@@ -63,11 +85,7 @@ def from_wsl(system: System, machine: Machine) -> Machine:
     if not shell:
         return machine
     code, output = system.run([shell, "-NoProfile", "-NonInteractive", "-Command", _QUERY])
-    try:
-        found = json.loads(output) if code == 0 else None
-    except ValueError:
-        found = None
-    if not isinstance(found, dict | list):
-        return machine.with_problem(problems.ADAPTERS_UNLISTED, hides_gpus=True)
-    adapters = found if isinstance(found, list) else [found]
-    return _with_adapters(machine, [a for a in adapters if isinstance(a, dict)])
+    adapters = parse_adapters(output) if code == 0 else None
+    if adapters is None:  # no reason to guess at CUDA, since an NVIDIA card would have shown
+        return machine.with_problem(problems.NO_INTEROP)
+    return _with_adapters(machine, adapters)

@@ -7,6 +7,7 @@ The sources in native/ say how far each part goes.
 """
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -42,6 +43,12 @@ GTX_1080 = Card("NVIDIA GeForce GTX 1080", "1b80", "6.1")
 RTX_3090 = Card("NVIDIA GeForce RTX 3090", "2204", "8.6")
 RTX_5090 = Card("NVIDIA GeForce RTX 5090", "2b85", "12.0")
 H100 = Card("NVIDIA H100 80GB HBM3", "2330", "9.0")
+
+
+def missing_tools():
+    """For real torch. The driver alone needs only the compiler."""
+    missing = [] if shutil.which("cc") else ["a C compiler"]
+    return missing if platform.machine() == "x86_64" else [*missing, "an x86_64 machine"]
 
 
 def sources_key():

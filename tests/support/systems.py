@@ -1,10 +1,19 @@
 """The probes' seam, answering from a tree under fixtures/systems/."""
 
+import json
+import re
+
+import pytest
+
+import hatch_torch
 from hatch_torch.base.files import read_toml
+from hatch_torch.model import machine_file
+from hatch_torch.probe import probe
 from hatch_torch.probe.system import Outcome, System
 from support.tools import ROOT
 
 FOLDER = ROOT / "fixtures" / "systems"
+NAMES = sorted(path.stem for path in FOLDER.glob("*.toml"))
 
 
 class RecordedSystem(System):
@@ -63,3 +72,25 @@ class RecordedSystem(System):
                 return Outcome(tool.get("status"), tool.get("output", ""))
         assert line == "nvml", f"no recorded answer for {line}"
         return Outcome(12, "NVML: NVML Shared Library Not Found")
+
+
+def check_expectation(recorded):
+    expect, machine = recorded.data["expect"], probe(recorded)
+    assert [gpu.arch or gpu.vendor for gpu in machine.gpus] == expect["gpus"]
+    assert machine.nvidia_driver == expect.get("driver")
+    assert machine.os_version == expect.get("os_version")
+    assert (machine.gpus_hidden, machine.wsl) == (expect.get("hidden", False), "wsl" in expect)
+    assert bool(machine.problems) == ("problem" in expect)
+    assert expect.get("problem", "") in " ".join(machine.problems)
+    assert len(recorded.called) == expect["tools"]
+    assert machine_file.from_json(json.loads(json.dumps(machine.to_json()))) == machine
+    if "refusal" in expect:
+        with pytest.raises(hatch_torch.HatchTorchError, match=re.escape(expect["refusal"])):
+            hatch_torch.choose(machine, offline=True)
+    else:
+        choice = hatch_torch.choose(machine, offline=True)
+        assert choice.device == expect["device"]
+        assert choice.backend.startswith(expect.get("backend", ""))
+        assert set(machine.problems) <= set(choice.warnings)
+        unsure = machine.gpus_hidden or (choice.device == "cuda" and not machine.nvidia_driver)
+        assert choice.warnings or not unsure

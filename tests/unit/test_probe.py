@@ -13,32 +13,12 @@ from hatch_torch.maintain import pci_table
 from hatch_torch.model import machine_file as machines
 from hatch_torch.probe import kfd, nvidia, probe, system, windows
 from support.fuzz import mutations
-from support.systems import FOLDER, RecordedSystem
-
-NAMES = sorted(path.stem for path in FOLDER.glob("*.toml"))
+from support.systems import NAMES, RecordedSystem, check_expectation
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_recorded_system(name):
-    recorded = RecordedSystem.named(name)
-    expect, machine = recorded.data["expect"], probe(recorded)
-    assert [gpu.arch or gpu.vendor for gpu in machine.gpus] == expect["gpus"]
-    assert machine.nvidia_driver == expect.get("driver")
-    assert machine.os_version == expect.get("os_version")
-    assert (machine.gpus_hidden, machine.wsl) == (expect.get("hidden", False), "wsl" in expect)
-    assert bool(machine.problems) == ("problem" in expect)
-    assert expect.get("problem", "") in " ".join(machine.problems)
-    assert len(recorded.called) == expect["tools"]
-    assert machines.from_json(json.loads(json.dumps(machine.to_json()))) == machine
-    if "refusal" in expect:
-        with pytest.raises(hatch_torch.HatchTorchError, match=expect["refusal"]):
-            hatch_torch.choose(machine, offline=True)
-    else:
-        choice = hatch_torch.choose(machine, offline=True)
-        assert choice.device == expect["device"]
-        assert set(machine.problems) <= set(choice.warnings)
-        unsure = machine.gpus_hidden or (choice.device == "cuda" and not machine.nvidia_driver)
-        assert choice.warnings or not unsure
+    check_expectation(RecordedSystem.named(name))
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -1,0 +1,68 @@
+"""The libcuda that a program would load. It should be of the kernel module's version."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from hatch_torch.model import problems
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.versions import numbers
+from hatch_torch.probe import hidden, nvidia
+from hatch_torch.probe.system import System
+
+LOADER_CONFIG = "/etc/ld.so.conf.d"
+WSL_FOLDER = "/usr/lib/wsl/lib"
+_SYSTEM_FOLDERS = (
+    "/usr/lib/x86_64-linux-gnu",
+    "/usr/lib/aarch64-linux-gnu",
+    "/usr/lib64",
+    "/usr/lib",
+    WSL_FOLDER,
+    "/run/opengl-driver/lib",
+)
+
+
+class _Other(NamedTuple):
+    """A libcuda of another version than the module's."""
+
+    version: str
+    is_compat: bool  # from cuda-compat, which lets an old module run a newer CUDA
+
+
+def find(system: System) -> str | None:
+    folders = system.env.get("LD_LIBRARY_PATH", "").split(":")
+    for name in system.listdir(LOADER_CONFIG):
+        if re.fullmatch(r".*compat.*\.conf", name):  # the container toolkit's, named to come first
+            folders += (system.read(f"{LOADER_CONFIG}/{name}") or "").splitlines()
+    paths = (f"{folder}/libcuda.so.1" for folder in (*folders, *_SYSTEM_FOLDERS))
+    return next((path for path in paths if path != "/libcuda.so.1" and system.exists(path)), None)
+
+
+def _other_than_the_modules(system: System, machine: Machine) -> _Other | None:
+    module = machine.nvidia_driver
+    if not module or machine.jetson_l4t or machine.wsl or not (path := find(system)):
+        return None
+    found = re.search(rf"so\.({nvidia.VERSION})$", system.link_name(path) or "")
+    if not found or found[1] == module:
+        return None
+    # An older container toolkit mounts the image's compat library among the system's.
+    is_mounted = numbers(found[1])[0] != numbers(module)[0] and hidden.in_container(system)
+    return _Other(found[1], is_compat="compat" in path or is_mounted)
+
+
+def awaits_a_reboot(system: System, machine: Machine) -> bool:
+    other = _other_than_the_modules(system, machine)
+    return other is not None and not other.is_compat
+
+
+def with_compat(system: System, machine: Machine) -> Machine:
+    """Where a compat library works, its version is the driver's for all that CUDA can tell."""
+    other = _other_than_the_modules(system, machine)
+    if other is None or not other.is_compat:
+        return machine
+    is_newer = numbers(other.version) > numbers(machine.nvidia_driver or "")
+    consumer_card = any(re.search("GeForce|TITAN", gpu.name) for gpu in nvidia.gpus_of(machine))
+    if is_newer and not consumer_card:
+        return machine._replace(nvidia_driver=other.version)
+    return machine.with_problem(problems.COMPAT_IN_THE_WAY)

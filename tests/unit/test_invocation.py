@@ -1,0 +1,108 @@
+"""Reading an installer's command line and configuration. tests/windows has Windows' part."""
+
+import ctypes
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from hatch_torch.base import parent
+from hatch_torch.deliver.invocation import Invocation
+
+FILES = {
+    "linux": ["xdg/pip/pip.conf", ".pip/pip.conf", ".config/pip/pip.conf", "venv/pip.conf"],
+    "darwin": [
+        "brew/share/pip/pip.conf",
+        ".pip/pip.conf",
+        "Library/Application Support/pip/pip.conf",
+        "venv/pip.conf",
+    ],
+}
+
+
+@pytest.fixture
+def pip(tmp_path, monkeypatch):
+    """As if pip had started this process, for a user whose home is the current folder."""
+    for name in list(os.environ):
+        if name.startswith(("PIP_", "XDG_")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("XDG_CONFIG_DIRS", str(tmp_path / "xdg"))
+    monkeypatch.setenv("PIP_BUILD_TRACKER", "a folder")
+    monkeypatch.setattr(sys, "prefix", str(tmp_path / "venv"))
+    monkeypatch.setattr(sys, "base_prefix", str(tmp_path / "brew/opt/python@3.12"))
+    return lambda arguments="install .": Invocation.parse(["pip", *arguments.split()], tmp_path)
+
+
+def write(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text, newline="\r\n")
+
+
+@pytest.mark.parametrize("system", FILES)
+def test_each_of_pips_files_beats_the_one_before(pip, monkeypatch, system):
+    monkeypatch.setattr(sys, "platform", system)
+    for number, name in enumerate(FILES[system]):
+        write(name, f"[global]\nIndex_URL = file:///{number}\n")
+        assert pip().pip_index_urls()[0] == f"file:///{number}"
+
+
+def test_pips_sections_variables_and_arguments(pip, monkeypatch):
+    write("named.conf", "[global]\nindex-url = named\nextra-index-url =\n  a\n  b\n")
+    write(".pip/pip.conf", "[install]\nindex-url = install\n[wheel]\nindex-url = wheel\n")
+    write("venv/pip.conf", "[global]\nindex-url = site\n")
+    assert pip().pip_index_urls()[0] == "install"
+    assert pip("wheel .").pip_index_urls()[0] == "wheel"
+    monkeypatch.setenv("PIP_CONFIG_FILE", "named.conf")
+    assert pip("install --extra-index-url=c").pip_index_urls() == ["named", "a", "b", "c"]
+    monkeypatch.setenv("PIP_INDEX_URL", "variable")
+    assert pip().pip_index_urls()[0] == "variable"
+    assert pip("--isolated install").pip_index_urls()[0] == "named"
+    assert pip("install -iflag").pip_index_urls()[0] == "flag"
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    assert pip().pip_index_urls() == ["variable"]
+
+
+def test_pips_configuration_counts_only_under_pip(pip, monkeypatch):
+    write("house/torch-2.9.1+cu126-py3-none-any.whl", "")
+    write("limits.txt", "torch<2.10\n")
+    write("xdg/pip/pip.conf", "no section")
+    write(".pip/pip.conf", "[install]\nno-index=Yes\nfind-links=~/house\nconstraint=limits.txt\n")
+    assert (pip().offline, len(pip().wheelhouse()), len(pip().needs())) == (True, 1, 1)
+    monkeypatch.delenv("PIP_BUILD_TRACKER")
+    assert (pip().offline, pip().wheelhouse(), pip().needs()) == (False, [], [])
+
+
+def test_uvs_own_options_may_come_before_run():
+    assert not Invocation.parse(["uv", "-q", "run", "x.py", "--offline"], Path()).offline
+
+
+# The layouts are those of XNU's kern_sysctl.c and sys/proc_info.h.
+MACOS = r"""
+#include <string.h>
+static const char ARGUMENTS[] = "\4\0\0\0/bin/uv\0\0\0\0uv\0sync\0\0--offline\0TOKEN=--no-index";
+int sysctl(int *name, unsigned length, char *out, size_t *size, void *new, size_t new_size) {
+    if (length != 3 || name[0] != 1 || name[1] != 49 || name[2] == 1) return -1;
+    memcpy(out, ARGUMENTS, *size = sizeof ARGUMENTS);
+    return 0;
+}
+int proc_pidinfo(int pid, int flavor, long argument, char *out, int size) {
+    if (flavor != 9 || size != 2352 || pid == 2) return 0;
+    strcpy(out + 152, "/usr");
+    return size;
+}
+"""
+
+
+def test_macos_through_a_stand_in_library(monkeypatch):
+    subprocess.run(["cc", "-shared", "-fPIC", "-xc", "-", "-osystem.so"], input=MACOS.encode())
+    library = ctypes.CDLL(os.path.abspath("system.so"))
+    monkeypatch.setattr(ctypes, "CDLL", lambda name, use_errno: library)
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(os, "getppid", lambda: 99)
+    assert parent.find_parent() == (["uv", "sync", "", "--offline"], Path("/usr"))
+    for refused in (1, 2):
+        monkeypatch.setattr(os, "getppid", lambda pid=refused: pid)
+        assert Invocation.of_parent() == Invocation()
