@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from hatch_torch.project.project import Project
+from hatch_torch.project.settings import Settings
 
 
 class Adoption(NamedTuple):
-    project: Project  # the workspace's root
+    project: Project  # the workspace's root, with its hand-written routing taken out
     requirement: str  # on hatch-torch itself
     mirror: str | None  # of the PyTorch index, which the hand-written routing used
-    offline: bool
+    settings: Settings

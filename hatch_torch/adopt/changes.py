@@ -9,6 +9,7 @@ from hatch_torch.adopt import undo
 from hatch_torch.adopt.editor import Document
 from hatch_torch.base import files
 from hatch_torch.base.log import redacted
+from hatch_torch.project.project import Project
 
 
 class Changes:
@@ -25,6 +26,10 @@ class Changes:
 
     def delete(self, name: str) -> None:
         self._replaced[name] = b""
+
+    def project(self) -> Project:
+        """The project as the edits so far would leave it."""
+        return Project(self.root, {doc.path: doc.data for doc in self._documents.values()})
 
     def _on_disk(self, name: str) -> bytes:
         path = self.root / name

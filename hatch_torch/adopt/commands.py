@@ -47,8 +47,9 @@ def plan_init(project: Project, wanted: Layout | None, *, offline: bool) -> tupl
     requirement = origin.installed_from() or _requirement_without_a_source()
     # A shared lock's own routing looks hand-written.
     mirror = None if present is Layout.SHARED_LOCK else migrate(changes, project)
-    offline = project.settings(offline=offline).offline
-    _EDITORS[layout].add(changes, Adoption(project, requirement, mirror, offline))
+    settings = project.with_the_hook.settings(offline=offline)
+    settings = settings._replace(index_url=settings.index_url or mirror)
+    _EDITORS[layout].add(changes, Adoption(changes.project(), requirement, mirror, settings))
     if not present:
         changes.notes += [*_warnings(project, layout, requirement), _EDITORS[layout].ADVICE]
     return changes, layout

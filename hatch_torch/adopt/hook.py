@@ -7,13 +7,15 @@ from typing import Any
 from hatch_torch.adopt.adoption import Adoption
 from hatch_torch.adopt.changes import Changes
 from hatch_torch.adopt.editor import Document, Keys
+from hatch_torch.adopt.survey import Survey, survey
 from hatch_torch.adopt.uv_tables import SOURCES
 from hatch_torch.deliver import origin
 from hatch_torch.model.needs import name_of
 from hatch_torch.project import folder
+from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.layout import ROUTES_PACKAGE
+from hatch_torch.project.python import project_python
 from hatch_torch.project.settings import VARIABLES
-from hatch_torch.resolve import transitive
 
 ADVICE = (
     "If others depend on this project by git URL, prefer `init --selector`: "
@@ -39,10 +41,10 @@ def add(changes: Changes, adoption: Adoption) -> None:
     add_to_build(document, adoption.requirement, watched)
 
     table, keys = hatch_setting(changes, "metadata", "hooks", "torch")
-    add_table(table, keys, {"index": adoption.mirror})
+    found = surveyed(changes, adoption)
+    add_table(table, keys, {"index": adoption.mirror, "backends": found.backends})
     have = set(map(_name_and_marker, table.get(*keys, "packages") or []))
-    found = transitive_packages(changes, adoption)
-    if new := [entry for entry in found if _name_and_marker(entry) not in have]:
+    if new := [entry for entry in found.packages if _name_and_marker(entry) not in have]:
         table.extend((*keys, "packages"), new)
     add_table(*hatch_setting(changes, "build", "hooks", "torch"), {})
 
@@ -62,18 +64,12 @@ def remove(changes: Changes) -> None:
         document.delete(_CACHE_KEYS)
 
 
-def transitive_packages(changes: Changes, adoption: Adoption) -> list[str]:
-    """Entries for the `packages` setting, or a note on why there are none."""
-    uv_table = changes.document().get("tool", "uv") or {}
-    try:
-        return transitive.packages(adoption.project, uv_table, offline=adoption.offline)
-    except transitive.Unresolved as error:
-        changes.notes.append(
-            "The dependencies could not be resolved from here. If one of them needs torch or "
-            "torchvision, or holds torch back, name that in the hook's `packages` setting.\n"
-            f"{error}"
-        )
-        return []
+def surveyed(changes: Changes, adoption: Adoption) -> Survey:
+    project = adoption.project.with_the_hook
+    python = project_python(project) if project.other_requirements else None
+    found = survey(Checkout(project, adoption.settings, python))
+    changes.notes += found.notes
+    return found
 
 
 def hatch_setting(changes: Changes, *keys: str) -> tuple[Document, Keys]:

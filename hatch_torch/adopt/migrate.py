@@ -15,7 +15,7 @@ from hatch_torch.model.backends import PATTERN, in_url
 from hatch_torch.model.needs import name_of
 from hatch_torch.model.versions import intersect, some_version, without_local
 from hatch_torch.project.project import Project
-from hatch_torch.resolve.torch_index import DEFAULT_INDEX
+from hatch_torch.resolve.torch_index import DEFAULT_INDEX, TorchIndex
 
 
 def migrate(changes: Changes, project: Project) -> str | None:
@@ -77,11 +77,7 @@ def _as_mirror(index: dict[str, Any]) -> str | None:
             f"The index {index.get('name')!r} has credentials in its URL, or is a pre-release "
             "channel. Move credentials to netrc, or delete the index. Nothing was changed."
         )
-    backend = in_url(url)
-    if not backend or url.startswith(DEFAULT_INDEX):
-        return None
-    head, _, tail = url.rstrip("/").rpartition(backend)
-    return f"{head}{{backend}}{tail}".removesuffix("/{backend}")
+    return None if url.startswith(DEFAULT_INDEX) else TorchIndex.around(url.rstrip("/")).setting
 
 
 def _drop_sources(changes: Changes, document: Document) -> set[str]:

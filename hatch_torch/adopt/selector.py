@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from packaging.requirements import Requirement
-
 from hatch_torch.adopt import hook
 from hatch_torch.adopt.adoption import Adoption
 from hatch_torch.adopt.changes import Changes
@@ -31,9 +29,7 @@ def add(changes: Changes, adoption: Adoption) -> None:
     watched = ["pyproject.toml", "uv.lock", *adoption.project.requirements_file_names]
     watched += [f"{member.strip('/')}/pyproject.toml" for member in members]
     hook.add_to_build(selector, adoption.requirement, [f"../{name}" for name in watched])
-    # uv finds the members by itself, but the backend must have a release that others accept.
-    caps = list(filter(_caps_torch, hook.transitive_packages(changes, adoption)))
-    settings = {"index": adoption.mirror, "packages": caps}
+    settings = {"index": adoption.mirror, "backends": hook.surveyed(changes, adoption).backends}
     hook.add_table(selector, ("tool", "hatch", "metadata", "hooks", "torch"), settings)
     hook.add_table(selector, ("tool", "hatch", "build", "hooks", "torch"), {})
 
@@ -63,11 +59,6 @@ def _start(selector: Document, requirement: str) -> None:
     selector.set(("build-system", "requires"), [requirement])
     selector.set(("build-system", "build-backend"), "hatch_torch.selector")
     selector.set(("tool", "hatch", "build", "targets", "wheel", "bypass-selection"), True)
-
-
-def _caps_torch(entry: str) -> bool:
-    requirement = Requirement(entry)
-    return requirement.name == "torch" and bool(requirement.specifier) and not requirement.marker
 
 
 def _keep_out_of_the_sdist(changes: Changes) -> None:

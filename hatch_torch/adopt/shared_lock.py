@@ -68,8 +68,7 @@ class _Routing:
 
 def add(changes: Changes, adoption: Adoption) -> None:
     project, document = adoption.project, changes.document()
-    settings = project.settings(offline=adoption.offline)
-    settings = settings._replace(index_url=settings.index_url or adoption.mirror)
+    settings = adoption.settings
     _check_possible(project, settings)
 
     system = System()

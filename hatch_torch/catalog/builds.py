@@ -17,6 +17,9 @@ INDEX_PLATFORMS = ("linux-x86_64", "linux-aarch64", "windows-x86_64", "windows-a
 PLATFORMS = (*INDEX_PLATFORMS, "macos-aarch64", "macos-x86_64")
 ASSUMED = "assumed"  # the standing of a release that the catalog lacks
 
+# Its metadata lacks NVIDIA's libraries, so uv installs none (pytorch/pytorch#146679).
+FAULTY = {("2.6.0+cu126", "linux-x86_64")}
+
 # From ROCm 7.14 the libraries come as one package per target.
 FIRST_ROCM_SDK = (7, 14)
 ROCM_SDK_TARGETS = tuple(
@@ -131,6 +134,13 @@ def pypi_builds(platform: str, python: str) -> tuple[Build, ...]:
             pythons=items_of(pythons), floor=numbers(floor), mps=numbers(mps), pypi=True
         )
     return tuple(builds.values())
+
+
+@cache
+def default_cuda(version: Version, platform: str) -> str | None:
+    """The backend of a release's default build, if that is one for CUDA."""
+    build = describe(version, None, pypi_builds(platform, python=""))
+    return build.backend if build and build.device == "cuda" else None
 
 
 def old_builds() -> list[Build]:

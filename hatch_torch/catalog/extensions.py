@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from hatch_torch.catalog.tables import items_of, rows, value_of
 from hatch_torch.model.needs import name_of
-from hatch_torch.model.versions import allows, intersect, some_version
+from hatch_torch.model.versions import intersect
 
 # The PyTorch index has a build of these for each backend.
 ON_TORCH_INDEX = ("fbgemm-gpu", "mslk", "torchao", "torchrec", "xformers")
@@ -66,10 +66,3 @@ def releases_of(package: str) -> list[Releases]:
 def facts_for(package: str, version: Version) -> Releases | None:
     """A release past `last` is taken to be like the run before it. An older one is unknown."""
     return next((run for run in reversed(releases_of(package)) if run.first <= version), None)
-
-
-def newest_allowed(package: str, spec: str) -> Version | None:
-    """The newest release that the table knows, or that `spec` itself names, within `spec`."""
-    known = [version for run in releases_of(package) for version in (run.first, run.last)]
-    candidates = [*known, *filter(None, [some_version(spec)])] if known else []
-    return max((version for version in candidates if allows(spec, version)), default=None)

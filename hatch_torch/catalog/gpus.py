@@ -34,8 +34,11 @@ def identify(pci_id: str) -> Gpu | None:
 
 def completed(gpu: Gpu) -> Gpu:
     """Fill in an architecture that a Machine file left out."""
-    known = identify(gpu.pci_id) if gpu.pci_id and not gpu.arch else None
-    return gpu._replace(arch=known.arch) if known and known.vendor == gpu.vendor else gpu
+    if gpu.arch or gpu.vendor not in ("nvidia", "amd"):
+        return gpu
+    cards = [identify(gpu.pci_id)] if gpu.pci_id else search(gpu.name)
+    arches = {card.arch for card in cards if card and card.vendor == gpu.vendor}
+    return gpu._replace(arch=arches.pop()) if len(arches) == 1 else gpu
 
 
 def xpu_since(gpu: Gpu, system: str) -> Version | None:
@@ -65,6 +68,7 @@ def _closeness(wanted: list[str], title: list[str]) -> int:
     return 1 if all(word in remaining for word in wanted) else 0
 
 
+@cache
 def search(name: str) -> list[Gpu]:
     """The cards that best match a name as typed: 'rtx3090', 'RX 6700 XT'."""
     wanted = _model_words(name)

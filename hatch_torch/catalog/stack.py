@@ -30,6 +30,7 @@ class Companion(NamedTuple):
     oldest: str = ""  # of the releases for torch 2, since every backend's page has ancient strays
     unpinned_release: str = ""  # one that left its pin out, and fails at import beside most torches
     cpu_build_will_do: bool = False  # beside any backend's torch
+    cpu_build_before: str = ""  # the CUDA builds before this release need libraries of their own
     smoke_test: str = ""  # an expression to evaluate, with `torch` and the module imported
 
 
@@ -45,7 +46,7 @@ COMPANIONS = {
             smoke_test="torchvision.ops.nms(torch.tensor([[0.0, 0, 1, 1]]), torch.ones(1), 0.5)",
         ),
         Companion("torchaudio", Tie.OWN_PIN, unpinned_release="2.11.0"),
-        Companion("torchcodec", Tie.CATALOG, cpu_build_will_do=True),
+        Companion("torchcodec", Tie.CATALOG, cpu_build_will_do=True, cpu_build_before="0.12"),
     )
 }
 STACK = ("torch", *COMPANIONS)
@@ -75,6 +76,11 @@ def guard(name: str, torch: Version) -> str:
     if companion.unpinned_release:
         return f"!={companion.unpinned_release}"
     return f">={companion.oldest}" if companion.oldest and torch.major >= 2 else ""
+
+
+def only_index_has_triton(platform: str, torch: Version) -> bool:
+    """The default index's triton has wheels for aarch64 only from 3.5, which is torch 2.9's."""
+    return platform == "linux-aarch64" and torch < Version("2.9")
 
 
 def predates_numpy_2(torch: Version) -> bool:

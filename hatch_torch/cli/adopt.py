@@ -28,7 +28,9 @@ def init(args: Namespace) -> int:
     changes, layout = commands.plan_init(project, _wanted_layout(args), offline=args.offline)
     names = ", ".join(changes.pending())
     if not names:
-        print(f"Nothing to change: this project has the {layout} layout.")
+        _show(
+            changes, dry_run=False, done=f"Nothing to change: this project has the {layout} layout."
+        )
         return 0
     if not args.dry_run:
         changes.keep_a_way_back(first_time=project.layout is None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from argparse import Namespace
 from pathlib import Path
 
@@ -44,4 +45,7 @@ def use(args: Namespace) -> int:
 
 def sync(args: Namespace) -> int:
     arguments = syncing.SyncArguments(args.arguments)
-    return syncing.sync(require_adopted_project(arguments.folder), arguments)
+    synced = syncing.sync(require_adopted_project(arguments.folder), arguments)
+    for line in (*synced.notes, *(f"Warning: {warning}" for warning in synced.warnings)):
+        print(line, file=sys.stderr)
+    return synced.status

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import Namespace
+from collections.abc import Sequence
 
 from hatch_torch.cli.common import print_json, print_section
 from hatch_torch.cli.detect import print_hardware
@@ -10,15 +11,30 @@ from hatch_torch.lookup import explanation
 from hatch_torch.model.results import PYPI
 
 
+def _table(holds: Sequence[explanation.Hold]) -> list[str]:
+    rows = [
+        (
+            f"{package} {version or ''}",
+            f"torch{torch}" if torch else "",
+            f"CUDA {cuda}" if cuda else "",
+        )
+        for package, version, torch, cuda in holds
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
 def explain(args: Namespace) -> int:
-    machine, choice = explanation.explain(args.torch, offline=args.offline)
+    machine, choice, holds = explanation.explain(args.torch, offline=args.offline)
     if args.json:
-        print_json({**choice.to_json(), "machine": machine.to_json()})
+        held = [hold._asdict() for hold in holds]
+        print_json({**choice.to_json(), "holds": held, "machine": machine.to_json()})
         return 0
     source = "the default index" if choice.index_url == PYPI else choice.index_url
     print_hardware(machine)
     print_section("Chosen", [f"torch {choice.label}, from {source}"])
     print_section("Why", choice.reasons)
+    print_section("Held by", _table(holds))
     print_section("Ruled out", choice.ruled_out)
     print_section("Needs", (f"{name}={value}" for name, value in choice.env.items()))
     print_section("Warnings", choice.warnings)

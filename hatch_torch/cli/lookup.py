@@ -65,7 +65,7 @@ def builds(args: Namespace) -> int:
 
 
 def libtorch(args: Namespace) -> int:
-    machine, choice = explain(args.torch, offline=args.offline, allow_pypi=False)
+    machine, choice, _ = explain(args.torch, offline=args.offline, allow_pypi=False)
     url = archives.archive_url(machine, choice)
     commands = archives.commands(machine, url)
     torch = find_torch(Environment.current())

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 from hatch_torch.base.errors import HatchTorchError, Refusal
 from hatch_torch.base.python import running_python
-from hatch_torch.deliver import origin, pins, routes_package
+from hatch_torch.deliver import origin, routes_package, routes_version
 from hatch_torch.deliver.build_kind import BuildKind
 from hatch_torch.deliver.invocation import Invocation
-from hatch_torch.deliver.planner import Plan, Planner
+from hatch_torch.deliver.plan import Plan
+from hatch_torch.deliver.planner import plan_routes
+from hatch_torch.deliver.uv_command import UvCommand
 from hatch_torch.model.record import Record
 from hatch_torch.model.results import PYPI
 from hatch_torch.model.routes import Route, segments
@@ -42,14 +44,14 @@ def deliver(root: Path, kind: BuildKind) -> Delivery | None:
         backends=settings.backends,
     )
     if kind is BuildKind.UV_EDITABLE:
-        delivery = _by_routes(checkout, record)
+        delivery = _by_routes(checkout, record, UvCommand.running(invocation))
     else:
         delivery = _by_pins(checkout, record, kind, invocation)
     delivery.requirements.append(origin.where_it_runs(ourselves, project.requires_python))
     return delivery
 
 
-def _by_routes(checkout: Checkout, record: Record) -> Delivery:
+def _by_routes(checkout: Checkout, record: Record, command: UvCommand) -> Delivery:
     project = checkout.project
     if "dependencies" not in (project.get("project", "dynamic") or []):
         raise HatchTorchError(
@@ -58,20 +60,26 @@ def _by_routes(checkout: Checkout, record: Record) -> Delivery:
         )
     record = record._replace(uv_project=str(project.workspace.root))
     try:
-        plan = Planner(checkout).plan()
+        plan = plan_routes(checkout, command)
     except Refusal as refusal:
-        if not checkout.torch_is_optional:
+        extras = {need.extra for need in checkout.needs if need.extra}
+        if not checkout.torch_is_optional or command.asks_for(extras, project.workspace.root):
             raise
         routes = checkout.locked_routes
-        version = checkout.lock.routes_version or routes_package.version_for(checkout)
+        version = checkout.lock.routes_version or routes_version.current(checkout)
         record = record._replace(warnings=(f"The optional torch will not work here. {refusal}",))
+        remember(project.root, checkout.last._replace(route="", warnings=record.warnings))
+        must_ask_again = bool(extras)  # to refuse when one of them is asked for
     else:
         routes, version = plan.routes, plan.version
         record = record.with_choice(plan.choice)._replace(accepts=plan.accepts)
         _remember(checkout, plan)
+        must_ask_again = version == routes_version.PROVISIONAL
     forks = segments(routes, checkout.pythons)
     requirements = routes_package.write(project.root, version, forks, checkout.needs)
     folder.watch(project.root, checkout.settings.machine_file)
+    if must_ask_again:
+        folder.ask_again(project.root)
     return Delivery(requirements, record)
 
 
@@ -82,6 +90,8 @@ def _remember(checkout: Checkout, plan: Plan) -> None:
         route=route_fingerprint(route),
         machine=repr(checkout.machine),
         reasons=plan.choice.reasons,
+        warnings=plan.choice.warnings,
+        stepped_back=plan.stepped_back,
         fell_back=plan.fell_back if plan.choice.index_url == PYPI else None,
     )
     # A wish for a fresh choice stands until the lock has caught up with it.
@@ -94,6 +104,8 @@ def _remember(checkout: Checkout, plan: Plan) -> None:
 def _by_pins(
     checkout: Checkout, record: Record, kind: BuildKind, invocation: Invocation
 ) -> Delivery:
+    from hatch_torch.deliver import pins  # which `uv sync` never needs
+
     follows_the_lock = kind is BuildKind.UV_WHEEL or checkout.settings.backend == "locked"
     if follows_the_lock and (locked := locked_choice(checkout)):
         record = record.with_choice(locked)._replace(accepts=f"=={locked.torch}")
@@ -101,7 +113,7 @@ def _by_pins(
             record = record._replace(uv_project=str(checkout.project.workspace.root))
         return Delivery(pins.from_lock(checkout), record)
 
-    pinned = pins.afresh(checkout, invocation)
+    pinned = pins.afresh(checkout, invocation, by_uv=kind is BuildKind.UV_WHEEL)
     if pinned.resolution is None:
         return Delivery(pinned.requirements, record._replace(warnings=tuple(pinned.warnings)))
     choice = pinned.resolution.choice.warn(*pinned.warnings)

@@ -3,34 +3,33 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cache
 
-from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.errors import HatchTorchError, IndexFailure
 from hatch_torch.catalog.builds import PLATFORMS
 from hatch_torch.model.backends import in_url
+from hatch_torch.model.results import PYPI
 from hatch_torch.model.routes import Route, RoutedPackage, Routes, Slot
-from hatch_torch.model.versions import release
 from hatch_torch.project.checkout import Checkout
-from hatch_torch.project.lock import LockedPackage
 from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.resolver import Resolver
 from hatch_torch.resolve.routing import route_for
+from hatch_torch.resolve.torch_index import TorchIndex
 
 _LINUX = ("linux-x86_64", "linux-aarch64")
 
 
 class OtherPlatforms:
     def __init__(
-        self,
-        checkout: Checkout,
-        requirements: Requirements,
-        resolver: Resolver,
-        *,
-        project_changed: bool,
+        self, checkout: Checkout, requirements: Requirements, resolver: Resolver, *, outdated: bool
     ) -> None:
+        """`outdated` says that the locked routes were made for other requirements."""
         self.checkout, self.requirements, self.resolver = checkout, requirements, resolver
-        self.project_changed = project_changed
+        self.outdated = outdated
+        self._resolver_at = cache(lambda url: Resolver(TorchIndex.around(url)))
 
-    def routes(self) -> Routes:
+    def routes(self, for_images: str | None = None) -> Routes:
+        """`for_images` is a backend that Linux should get, unless it has a GPU's route already."""
         routes: Routes = {}
         for platform in PLATFORMS:
             if platform == self.checkout.slot.platform:
@@ -38,33 +37,49 @@ class OtherPlatforms:
             route = None
             for minor in self.checkout.pythons:
                 slot = Slot(platform, minor)
+                named = None
+                if for_images and platform in _LINUX and self._backend(slot) in (None, "cpu"):
+                    named = self._planned(slot, for_images)
                 # A new Python with no wheel yet keeps the route of the one before.
-                route = self._carried(slot) or self._placeholder(slot) or route
+                route = named or self._carried(slot) or self._placeholder(slot) or route
                 if route:
                     routes[slot] = route
         return routes
 
+    def carried_routes(self) -> Routes:
+        """Every locked route, this platform's too, each on the backend that it has."""
+        routes: Routes = {}
+        for slot, locked in sorted(self.checkout.locked_routes.items()):
+            before = routes.get(Slot(slot.platform, slot.minor - 1))
+            routes[slot] = self._carried(slot) or before or locked
+        return routes
+
+    def _backend(self, slot: Slot) -> str | None:
+        index = self.checkout.locked_routes.get(slot, Route()).torch.index
+        if not index:
+            return None
+        locked = self.checkout.lock.find("torch", slot, index)
+        return locked.backend if locked else in_url(index.url)
+
     def _carried(self, slot: Slot) -> Route | None:
         """A teammate's locked route, changed only as far as it must be."""
-        route = self.checkout.locked_routes.get(slot)
+        route, backend = self.checkout.locked_routes.get(slot), self._backend(slot)
         if not route:
             return None
-        index = route.torch.index
-        locked = self.checkout.lock.find("torch", slot, index)
-        backend = index and (locked.backend if locked else in_url(index.url))
-        if not index or not backend:  # the default index, with bounds
-            return route if self._still_fits(locked, slot) else None
-
-        if index.url == self.resolver.index.url(backend, slot.bare_machine.os):
-            return self._planned(slot, backend, route.torch) if self.project_changed else route
-        if self.checkout.settings.index_url or self.checkout.wants_fresh_choice:
+        url = route.torch.index.url if route.torch.index else PYPI
+        if backend and url == self.resolver.index.url(backend, slot.bare_machine.os):
+            return self._planned(slot, backend, route.torch) if self.outdated else route
+        if backend and (self.checkout.settings.index_url or self.checkout.wants_fresh_choice):
             # Their index may be out of reach from here, and uv must resolve every platform.
             return self._planned(slot, backend, route.torch)
-        return route if not self.project_changed or self._still_fits(locked, slot) else None
-
-    def _still_fits(self, locked: LockedPackage | None, slot: Slot) -> bool:
-        request = self.requirements.request_for(slot.bare_machine)
-        return not locked or not request.excludes(release(locked.version))
+        if not self.outdated:
+            return route
+        try:
+            return self._route(self._resolver_at(url), slot, backend or "cpu", route.torch)
+        except IndexFailure:  # only uv may have its credentials
+            return route
+        except HatchTorchError:
+            return None
 
     def _placeholder(self, slot: Slot) -> Route | None:
         """PyPI suits Windows and macOS until someone there says otherwise. Linux gets cpu."""
@@ -76,17 +91,23 @@ class OtherPlatforms:
         return self._planned(slot, "cpu") or self._planned(nearest, "cpu")
 
     def _planned(self, slot: Slot, backend: str, old: RoutedPackage | None = None) -> Route | None:
-        """`old` is torch as it was routed. Only its bounds know the teammate's hardware."""
+        """On this machine's index."""
         if self.resolver.index.is_pypi:
             return None
-        requirements = self.requirements.on(backend).within(old.spec if old else "")
         try:
-            resolution = self.resolver.resolve(requirements, slot.bare_machine)
-            if old:
-                choice = resolution.choice._replace(bounds=old.spec, extras=old.extras)
-                resolution = replace(resolution, choice=choice)
-            return route_for(resolution)
+            return self._route(self.resolver, slot, backend, old)
         except HatchTorchError:
             if old and self.resolver.index.reader.failed:
                 raise  # a teammate's route is not dropped over a passing fault
             return None
+
+    def _route(
+        self, resolver: Resolver, slot: Slot, backend: str, old: RoutedPackage | None
+    ) -> Route:
+        """`old` is torch as it was routed. Only its bounds know the teammate's hardware."""
+        requirements = self.requirements.on(backend).within(old.bounds if old else "")
+        resolution = resolver.resolve(requirements, slot.bare_machine)
+        if old:
+            choice = resolution.choice._replace(bounds=old.bounds, extras=old.extras)
+            resolution = replace(resolution, choice=choice)
+        return route_for(resolution)

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from hatch_torch.base.errors import Refusal
+from hatch_torch.base.errors import HatchTorchError, Refusal
 from hatch_torch.deliver.invocation import Invocation
+from hatch_torch.deliver.uv_command import UvCommand
 from hatch_torch.index.wheels import newest_first
 from hatch_torch.model.needs import Need
 from hatch_torch.model.results import PYPI
 from hatch_torch.project.checkout import Checkout
-from hatch_torch.resolve.pinning import Pin, pins_for
+from hatch_torch.project.requirements_file import read_requirements
+from hatch_torch.resolve import of_project
+from hatch_torch.resolve.graph.declared import parse_lines
+from hatch_torch.resolve.graph.types import ELSEWHERE, Scope
+from hatch_torch.resolve.pinning import Pin, pin_for, pins_for
 from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.resolver import Resolution, Resolver
 
@@ -27,8 +35,6 @@ _UNNAMED = (
     "The project does not name torch, so nothing was pinned. If another package needs "
     "it, add it to the hook's `packages` setting."
 )
-
-Scope = str | None  # an extra, or None for what every install gets
 
 
 class Pinned(NamedTuple):
@@ -57,8 +63,8 @@ def from_lock(checkout: Checkout) -> list[str]:
     return _requirements(_conditioned(pins, needs))
 
 
-def afresh(checkout: Checkout, invocation: Invocation) -> Pinned:
-    install = _Install(checkout, invocation)
+def afresh(checkout: Checkout, invocation: Invocation, *, by_uv: bool = False) -> Pinned:
+    install = _Install(checkout, invocation, by_uv=by_uv)
     outcomes = install.resolve_scopes()
     pins, warnings = [], []
     for scope, outcome in outcomes.items():
@@ -69,6 +75,14 @@ def afresh(checkout: Checkout, invocation: Invocation) -> Pinned:
             continue
         companions = install.requirements([scope]).request_for(checkout.machine).companions
         pins += _conditioned(pins_for(outcome, companions).values(), needs)
+        for extension in outcome.extensions:
+            wanted_in = extension.scopes - {ELSEWHERE}
+            conditions = (
+                [""]
+                if None in wanted_in
+                else [f"extra == '{e}'" for e in sorted(map(str, wanted_in))]
+            )
+            pins += [_ConditionalPin(pin_for(extension), condition) for condition in conditions]
         if outcome.choice.index_url != PYPI and not outcome.is_listed:
             warnings.append(_UNROUTED)
     if not checkout.needs and not outcomes:
@@ -82,7 +96,7 @@ def afresh(checkout: Checkout, invocation: Invocation) -> Pinned:
 class _Install:
     """The needs of one install by scope, with the user's own limits on top."""
 
-    def __init__(self, checkout: Checkout, invocation: Invocation) -> None:
+    def __init__(self, checkout: Checkout, invocation: Invocation, *, by_uv: bool) -> None:
         self.settings, self.machine = checkout.settings, checkout.machine
         wheelhouse = invocation.wheelhouse() if self.settings.offline else ()
         self.resolver = Resolver.of(self.settings, wheelhouse=wheelhouse)
@@ -93,28 +107,46 @@ class _Install:
         for need in sorted(wanted, key=lambda need: need.extra or ""):
             self.scopes.setdefault(need.extra, []).append(need)
 
-        extras = invocation.extras(checkout.project.root)
+        project, limits = checkout.project, _users_lines(invocation)
+        if by_uv:
+            options = UvCommand(invocation).lock_options
+            whole = of_project.for_lock(project, self.settings, checkout.lock, options, limits)
+        else:
+            whole = of_project.for_pip(project, self.settings, limits)
+        self.whole = replace(whole, hints_give_way=False)
+
+        extras = invocation.extras(project.root)
+        self.extras_asked = (
+            set(map(canonicalize_name, project.extras)) if extras is None else extras
+        )
         self.asked = [
             scope
             for scope in self.scopes
             if scope is None or extras is None or canonicalize_name(scope) in extras
         ]
 
-    def requirements(self, scopes: Iterable[Scope]) -> Requirements:
+    def requirements(
+        self, scopes: Sequence[Scope], more_extras: Iterable[str] = ()
+    ) -> Requirements:
         needs = [need for scope in scopes for need in self.scopes[scope]]
         names = {"torch", *(need.name for need in needs)}
-        return Requirements.of(self.settings, needs + [n for n in self.users if n.name in names])
+        needs += [need for need in self.users if need.name in names]
+        extras = [canonicalize_name(scope) for scope in scopes if scope]
+        return replace(
+            self.whole.with_needs(needs), scopes=frozenset({None, *extras, *more_extras})
+        )
 
     def resolve_scopes(self) -> dict[Scope, Resolution | Refusal]:
         """An environment has one torch, so it should suit every extra that may come with it."""
         shared = None
-        if len(self.asked) > 1:
-            shared = self.resolver.attempt(self.requirements(self.asked), self.machine)
+        if len(self.asked) > 1 or (self.asked and self.extras_asked):
+            together = self.requirements(self.asked, self.extras_asked)
+            shared = self.resolver.attempt(together, self.machine)
         if None in self.scopes:
             shared = shared or self.resolver.resolve(self.requirements([None]), self.machine)
             return dict.fromkeys(self.scopes, shared)
 
-        resolver = shared.resolver if shared else self.resolver
+        resolver = Resolver.after(shared) if shared else self.resolver
         outcomes: dict[Scope, Resolution | Refusal] = {}
         for scope in self.scopes:
             if shared and scope in self.asked:
@@ -122,10 +154,22 @@ class _Install:
                 continue
             try:
                 outcomes[scope] = own = resolver.resolve(self.requirements([scope]), self.machine)
-                resolver = own.resolver
+                resolver = Resolver.after(own)
             except Refusal as refusal:
                 outcomes[scope] = refusal
         return outcomes
+
+
+def _users_lines(invocation: Invocation) -> list[str]:
+    """The user's own limits on any package, which the graph must respect too."""
+    lines = [word for word in invocation.words if re.fullmatch(r"[\w.-]+[=<>~!]=?\d[^/]*", word)]
+    flags = ("-r", "--requirement", "--requirements", "-c", "--constraint", "--constraints")
+    for path in (invocation.folder / value for value in invocation.values(*flags)):
+        if path.is_file():
+            with contextlib.suppress(HatchTorchError):
+                file = read_requirements(path)
+                lines += file.requirements + file.constraints
+    return [str(line.requirement) for line in parse_lines(lines) if not line.requirement.url]
 
 
 def _installed_needs(checkout: Checkout) -> list[Need]:

@@ -67,14 +67,26 @@ class _Netrc(urllib.request.BaseHandler):
     https_request = http_request
 
 
+def _tls() -> ssl.SSLContext:
+    context = ssl.create_default_context()
+    if not context.get_ca_certs():
+        # Only where Python has no store, since on Linux it reads the system's at each connection.
+        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    bundles = {os.environ.get(name, "") for name in ("PIP_CERT", "REQUESTS_CA_BUNDLE")}
+    for bundle in filter(os.path.isfile, bundles - {os.environ.get("SSL_CERT_FILE")}):
+        context.load_verify_locations(bundle)
+    return context
+
+
 class _Https(urllib.request.HTTPSHandler):
-    """A context for each connection, since old releases of truststore are not thread-safe."""
+    """Loads the certificates at the first connection that needs them, and only once."""
+
+    _loading = threading.Lock()
+    _tls: ssl.SSLContext | None = None
 
     def https_open(self, req: urllib.request.Request) -> http.client.HTTPResponse:
-        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        names = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE")
-        for bundle in filter(os.path.isfile, {os.environ.get(name, "") for name in names}):
-            context.load_verify_locations(bundle)
+        with self._loading:
+            context = _Https._tls = _Https._tls or _tls()
         return self.do_open(http.client.HTTPSConnection, req, context=context)
 
 

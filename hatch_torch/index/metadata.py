@@ -18,7 +18,7 @@ from hatch_torch.index import http
 from hatch_torch.index.folders import local_path
 from hatch_torch.index.wheels import File
 
-_TAIL = 2**16
+_TAIL = 2**19  # which for most wheels holds the list of members, and the metadata too
 
 
 class _RemoteFile(io.RawIOBase):
@@ -26,6 +26,14 @@ class _RemoteFile(io.RawIOBase):
 
     def __init__(self, url: str, size: int) -> None:
         self.url, self.size, self.position = url, size, 0
+        self._tail_start = max(0, size - _TAIL)
+        self._tail = self._fetch(self._tail_start, size)
+
+    def _fetch(self, start: int, stop: int) -> bytes:
+        reply = http.get(self.url, {"Range": f"bytes={start}-{stop - 1}"})
+        if reply is None or reply.status != 206 or len(reply.body) != stop - start:
+            raise http.failure(self.url, "stopped serving this file")
+        return reply.body
 
     def readable(self) -> bool:
         return True
@@ -38,15 +46,15 @@ class _RemoteFile(io.RawIOBase):
         return self.position
 
     def readinto(self, buffer: Any) -> int:
-        last = min(self.position + len(buffer), self.size) - 1
-        if last < self.position:
+        start, stop = self.position, min(self.position + len(buffer), self.size)
+        if stop <= start:
             return 0
-        reply = http.get(self.url, {"Range": f"bytes={self.position}-{last}"})
-        if reply is None or reply.status != 206 or len(reply.body) > len(buffer):
-            raise http.failure(self.url, "stopped serving this file")
-        buffer[: len(reply.body)] = reply.body
-        self.position += len(reply.body)
-        return len(reply.body)
+        if start >= self._tail_start:
+            buffer[: stop - start] = self._tail[start - self._tail_start : stop - self._tail_start]
+        else:
+            buffer[: stop - start] = self._fetch(start, stop)
+        self.position = stop
+        return stop - start
 
 
 def _extract(file: File, stream: IO[bytes]) -> bytes:
@@ -74,7 +82,7 @@ def _metadata(file: File) -> bytes:
         if reply is None:
             raise http.failure(file.url, "lists this file but does not serve it")
         if reply.status == 206:
-            return _extract(file, io.BufferedReader(_RemoteFile(reply.url, reply.total), _TAIL))
+            return _extract(file, io.BufferedReader(_RemoteFile(reply.url, reply.total), 2**16))
         spill.seek(0)
         return _extract(file, spill)
 

@@ -13,6 +13,7 @@ from hatch_torch.index.folders import folder_files, local_path
 from hatch_torch.index.listing import JSON_TYPE, Listing, parse_html, parse_json
 from hatch_torch.index.wheels import File
 from hatch_torch.model.backends import PATTERN
+from hatch_torch.model.routes import is_single_page
 
 _ACCEPT = {"Accept": f"{JSON_TYPE}, text/html;q=0.5"}
 # An index's page for a project with no files still looks like one. A captive portal's does not.
@@ -39,7 +40,7 @@ def _parse(body: bytes, url: str, content_type: str = "text/html") -> Listing:
 
 def _files_at(url: str, *, must_be_a_listing: bool) -> list[File]:
     if folder := local_path(url):
-        page = folder / "index.html"
+        page = folder if is_single_page(url) else folder / "index.html"
         return _parse(page.read_bytes(), url).files() if page.is_file() else folder_files(folder)
     reply = http.get(url, _ACCEPT)
     if reply is None:
@@ -81,6 +82,8 @@ class Reader:
         return bool(self._pages) and not any(page.files for page in self._pages.values())
 
     def _fetch(self, index: str, name: str) -> Page:
+        if is_single_page(index) and index not in self._flat:
+            self._flat[index] = _files_at(index, must_be_a_listing=False)
         if index not in self._flat:
             if files := _files_at(f"{index}/{name}/", must_be_a_listing=True):
                 return Page([file for file in files if file.name == name])

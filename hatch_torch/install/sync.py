@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import json
 import os
-import shutil
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from hatch_torch.base import processes
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.variables import is_set
 from hatch_torch.deliver import shared_lock
-from hatch_torch.deliver.planner import KEEP_VERSION
-from hatch_torch.environment.environment import Environment
+from hatch_torch.deliver.uv_command import KEEP_VERSION, SYNC_ARGUMENTS
+from hatch_torch.environment.discover import find_environment
+from hatch_torch.install.damage import damaged_packages
 from hatch_torch.install.installers import find_uv
 from hatch_torch.project import folder
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.layout import Layout
 from hatch_torch.project.project import Project
-from hatch_torch.project.remembered import remember
+from hatch_torch.project.python import project_python
+from hatch_torch.project.remembered import read_last, remember
 from hatch_torch.resolve.locked import locked_choice
 from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.resolver import Resolver
@@ -59,23 +62,10 @@ class SyncArguments:
         return any(word.startswith(("-P", "-U", "--upgrade")) for word in self.words)
 
 
-def _project_python(project: Project, asked: str | None = None) -> str | None:
-    """The Python that uv will use, which need not be the one that runs this command."""
-    uv = shutil.which("uv")
-    if not uv:
-        return None
-    command = [uv, "python", "find", asked] if asked else [uv, "python", "find"]
-    found = processes.capture(command, cwd=project.workspace.root, seconds=60)
-    try:
-        return None if found.returncode else Environment.of(found.stdout.strip()).python
-    except HatchTorchError:  # uv says what is wrong with it
-        return None
-
-
 def variables(project: Project) -> dict[str, str]:
     """Makes no request, since a shell may ask at every prompt."""
     settings = project.settings(offline=True)
-    checkout = Checkout(project, settings, _project_python(project))
+    checkout = Checkout(project, settings, project_python(project))
     if project.layout is Layout.SHARED_LOCK:
         picked = shared_lock.pick(checkout)
         return {
@@ -90,40 +80,66 @@ def variables(project: Project) -> dict[str, str]:
     return Resolver.of(settings).resolve(requirements, checkout.machine).choice.env
 
 
-def sync(project: Project, arguments: SyncArguments) -> int:
-    """Returns uv's exit status."""
+class Synced(NamedTuple):
+    status: int  # uv's
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+
+
+def sync(project: Project, arguments: SyncArguments) -> Synced:
     uv = find_uv()
     settings = project.settings(offline=arguments.offline)
-    checkout = Checkout(project, settings, _project_python(project, arguments.python))
-    if project.layout is Layout.SHARED_LOCK:
-        return _sync_shared_lock(uv, checkout, arguments)
-    return _sync_through_the_hook(uv, checkout, arguments)
+    checkout = Checkout(project, settings, project_python(project, arguments.python))
+    run = _sync_shared_lock if project.layout is Layout.SHARED_LOCK else _sync_through_the_hook
+    synced = run(uv, checkout, arguments)
+    if synced.status == 0 and (damaged := _damaged(project, arguments)):
+        again = [f"--reinstall-package={name}" for name in damaged]
+        synced = run(uv, checkout, SyncArguments([*arguments.words, *again]))
+    return synced
 
 
-def _sync_shared_lock(uv: str, checkout: Checkout, arguments: SyncArguments) -> int:
+def _damaged(project: Project, arguments: SyncArguments) -> list[str]:
+    """When uv removes a package, it also removes the files that its successor shares with it."""
+    if {"--dry-run", "--check", "--active"} & set(arguments.words):
+        return []
+    venv = project.workspace.root / (os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv")
+    try:
+        return damaged_packages(find_environment(str(venv)))
+    except HatchTorchError:
+        return []
+
+
+def _sync_shared_lock(uv: str, checkout: Checkout, arguments: SyncArguments) -> Synced:
     project = checkout.project
     if arguments.may_change_the_lock:
         lock = [uv, "lock", "--quiet", f"--project={project.root}"]
         if status := processes.call([*lock, "--offline"] if checkout.settings.offline else lock):
-            return status
+            return Synced(status)
     choice = shared_lock.pick(checkout)  # the first to read the lock
     if choice and checkout.settings.backend == "auto":
         remember(project.root, checkout.noting_the_gpu(choice))
     groups = shared_lock.Groups.of(project, choice)
-    return processes.call([uv, "sync", *arguments.words, *groups.options(arguments.words)])
+    status = processes.call([uv, "sync", *arguments.words, *groups.options(arguments.words)])
+    return Synced(status, warnings=choice.warnings if choice else ())
 
 
-def _sync_through_the_hook(uv: str, checkout: Checkout, arguments: SyncArguments) -> int:
+def _sync_through_the_hook(uv: str, checkout: Checkout, arguments: SyncArguments) -> Synced:
     root, command = checkout.project.root, [uv, "sync", *arguments.words]
-    if _must_change_backend(checkout):
+    variables = {SYNC_ARGUMENTS: json.dumps([os.getcwd(), *arguments.words])}
+    changes_backend = _must_change_backend(checkout)
+    if changes_backend or arguments.upgrades:
         folder.ask_again(root)
-        if arguments.may_change_the_lock and not arguments.upgrades:
-            # One sync with the locked version pinned, and then one that takes the pin out.
-            status = processes.call(command, variables={KEEP_VERSION: "1"})
-            folder.ask_again(root)
-            if status:
-                return status
-    return processes.call(command)
+    if changes_backend and arguments.may_change_the_lock and not arguments.upgrades:
+        # One sync with the locked version pinned, and then one that takes the pin out.
+        status = processes.call(command, variables={**variables, KEEP_VERSION: "1"})
+        folder.ask_again(root)
+        if status:
+            return Synced(status)
+    status = processes.call(command, variables=variables)
+    if status or checkout.settings.backend == "none":
+        return Synced(status)
+    last = read_last(root)
+    return Synced(status, last.stepped_back, last.warnings)
 
 
 def _must_change_backend(checkout: Checkout) -> bool:

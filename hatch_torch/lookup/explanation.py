@@ -2,64 +2,80 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
-from hatch_torch.deliver import shared_lock
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.results import PYPI, Choice
-from hatch_torch.project.checkout import Checkout
-from hatch_torch.project.layout import Layout
 from hatch_torch.project.locate import find_project
 from hatch_torch.project.settings import Settings, load_settings
-from hatch_torch.resolve.locked import locked_choice
 from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.resolver import Resolver
+
+if TYPE_CHECKING:
+    from hatch_torch.project.project import Project
+
+
+class Hold(NamedTuple):
+    """One package's say in the choice."""
+
+    package: str
+    version: str | None
+    torch: str  # a specifier
+    cuda: int | None
 
 
 class Explanation(NamedTuple):
     machine: Machine
     choice: Choice
+    holds: tuple[Hold, ...] = ()
 
 
 def explain(torch: str | None, *, offline: bool, allow_pypi: bool = True) -> Explanation:
     """`torch` is a specifier to go by, in place of the project's requirements."""
     project = find_project()
-    if project is None:
-        settings = load_settings(offline=offline)
-        machine, checkout = settings.find_machine(), None
-    else:
-        settings = project.settings(offline=offline)
-        checkout = Checkout(project, settings)
-        machine = checkout.machine
+    if project:
+        return _in_a_project(project, torch, offline=offline, allow_pypi=allow_pypi)
+    settings = load_settings(offline=offline)
+    machine, resolver = settings.find_machine(), _resolver(settings, allow_pypi=allow_pypi)
+    if not settings.machine_file and _near_another_environment():
+        from hatch_torch.environment.discover import find_environment
 
-    is_routed = checkout is not None and checkout.locked_route.torch.index is not None
-    resolver = _resolver(settings, allow_pypi=allow_pypi, is_routed=is_routed)
-    if checkout and torch is None:
-        choice = _for_the_project(checkout, resolver)
-    else:
-        choice = resolver.resolve(Requirements.typed(settings, torch or ""), machine).choice
-    if checkout and settings.backend == "none":
-        choice = choice.because("The backend is `none`, so an install changes nothing about torch.")
-    return Explanation(machine, choice)
+        machine = machine._replace(python=find_environment().python)
+    requirements = Requirements.typed(settings, torch or "")
+    return Explanation(machine, resolver.resolve(requirements, machine).choice)
 
 
-def _resolver(settings: Settings, *, allow_pypi: bool, is_routed: bool) -> Resolver:
+def _near_another_environment() -> bool:
+    here = Path.cwd()
+    active = "VIRTUAL_ENV" in os.environ or "CONDA_PREFIX" in os.environ
+    return active or any((folder / ".venv").is_dir() for folder in (here, *here.parents))
+
+
+def _resolver(settings: Settings, *, allow_pypi: bool, is_routed: bool = False) -> Resolver:
     if settings.index_url == PYPI and not allow_pypi:
         settings = settings._replace(index_url=None, offline=True)
     return Resolver.of(settings, may_fall_back=allow_pypi and not is_routed)
 
 
-def _for_the_project(checkout: Checkout, resolver: Resolver) -> Choice:
-    is_shared = checkout.project.layout is Layout.SHARED_LOCK and checkout.lock.path.is_file()
-    if is_shared and (picked := shared_lock.pick(checkout)):
-        return picked.because("This is the best of the builds in the shared lock.")
-    locked = locked_choice(checkout)
-    if locked and checkout.settings.backend == "locked":
-        return locked
-    choice = resolver.resolve(Requirements.of_checkout(checkout), checkout.machine).choice
-    if locked and locked.label != choice.label:
-        return choice.because(
-            f"uv.lock has {locked.label}, which runs here and is kept. To move on, run "
-            "`hatch-torch use auto` and `uv sync --upgrade-package torch`."
-        )
-    return choice
+def _in_a_project(
+    project: Project, torch: str | None, *, offline: bool, allow_pypi: bool
+) -> Explanation:
+    from hatch_torch.lookup import project_choice  # with the lock and the graph
+
+    checkout = project_choice.checkout_of(project, offline=offline)
+    settings, is_routed = checkout.settings, checkout.locked_route.torch.index is not None
+    resolver = _resolver(settings, allow_pypi=allow_pypi, is_routed=is_routed)
+    if torch is None:
+        choice, demands = project_choice.choose(checkout, resolver)
+    else:
+        requirements = Requirements.typed(settings, torch)
+        choice, demands = resolver.resolve(requirements, checkout.machine).choice, []
+    if settings.backend == "none":
+        choice = choice.because("The backend is `none`, so an install changes nothing about torch.")
+    holds = tuple(
+        Hold(d.package.name, str(d.package.version) if d.package.version else None, d.torch, d.cuda)
+        for d in demands
+    )
+    return Explanation(checkout.machine, choice, holds)

@@ -133,7 +133,7 @@ class Refresh:
                     self._add_build(backend, platform, wheels)
 
 
-def _default_index() -> str:
+def default_index() -> str:
     """Whatever pip would use here."""
     command = [sys.executable, "-m", "pip", "download", "--help", "--isolated"]
     text = processes.capture(command, seconds=60).stdout
@@ -147,7 +147,7 @@ def _refresh(args: argparse.Namespace, scratch: str) -> int:
     wheels = args.wheels or Path(scratch)
     wheels.mkdir(parents=True, exist_ok=True)
     job = Refresh(args.version, args.catalog, wheels, args.inspect or PLATFORMS)
-    job.from_pypi((args.pypi or _default_index()).rstrip("/"))
+    job.from_pypi((args.pypi or default_index()).rstrip("/"))
     if job.index.can_list:
         job.from_index()
     tables = (job.builds, job.pypi, job.companions)

@@ -38,3 +38,18 @@ def in_url(url: str) -> str | None:
     path = url.partition("://")[2].partition("/")[2]
     found = re.findall(rf"(?<![a-z0-9])(?:{PATTERN})(?![a-z0-9])", path)
     return found[-1] if found else None
+
+
+def cuda_major(backend: str) -> int | None:
+    return toolkit(backend)[0] if re.fullmatch(r"cu\d{2,3}", backend) else None
+
+
+def named_in(version: str, index: str | None = None) -> str | None:
+    """The CUDA backend that a wheel's local version names, or any that its index's URL does.
+
+    Publishers write +cu128, +cu.12.8.torch.2.11, +pt28cu128 and +cu12torch2.8, which says only 12.
+    """
+    found = re.search(r"(?:\+|%2[Bb])[\w.]*?cu\.?(\d\d)\.?(\d)?", version)
+    if found:
+        return f"cu{found[1]}{found[2] or 0}"
+    return in_url(index) if index else None

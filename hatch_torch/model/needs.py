@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from hatch_torch.model import markers
@@ -41,6 +40,8 @@ class Need(NamedTuple):
     def applies(self, machine: Machine) -> bool:
         if not self.marker:
             return True
+        from packaging.markers import Marker  # slow to import
+
         values = markers.environment(machine.platform, machine.python)
         return Marker(self.marker).evaluate({**values, "extra": self.extra or ""})
 

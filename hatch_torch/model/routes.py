@@ -12,18 +12,22 @@ from hatch_torch.model.machine import Machine
 from hatch_torch.model.versions import intersect, numbers
 
 
+def is_single_page(url: str) -> bool:
+    return url.endswith((".html", ".htm"))
+
+
 class Index(NamedTuple):
     url: str  # with no trailing slash
     flat: bool = False  # one listing of files, and no page for each project
 
     @classmethod
     def from_stored(cls, text: str) -> Index:
-        return cls(text.rstrip("/"), flat=text.endswith("/"))
+        return cls(text.rstrip("/"), flat=text.endswith("/") or is_single_page(text))
 
     @property
     def stored(self) -> str:
         """A lock keeps only the URL, so there a trailing slash marks a flat index."""
-        return f"{self.url}/" if self.flat else self.url
+        return f"{self.url}/" if self.flat and not is_single_page(self.url) else self.url
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,13 @@ class RoutedPackage:
     index: Index | None = None  # None for the default index
     extras: tuple[str, ...] = ()
     installs_with_torch: bool = False  # outside the stack, and wanted wherever torch is
+    # For a torch that other packages hold: the part of `spec` that the hardware alone sets.
+    hardware_spec: str | None = None
+
+    @property
+    def bounds(self) -> str:
+        """What must be kept of its specifier when the other packages change."""
+        return self.spec if self.hardware_spec is None else self.hardware_spec
 
     @property
     def requirement(self) -> str:

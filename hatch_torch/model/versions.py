@@ -73,6 +73,28 @@ def intersect(*specs: str) -> str:
     return ",".join(sorted(clauses - {""}))
 
 
+def tightest(spec: str) -> str:
+    """The same specifier, without the bounds that others imply."""
+    clauses = set(specifier(spec))
+    exact = exact_version(spec)
+    if exact and allows(spec, exact):
+        return f"=={exact}"
+    lower = [clause for clause in clauses if clause.operator in (">", ">=")]
+    upper = [clause for clause in clauses if clause.operator in ("<", "<=")]
+    lower.sort(key=lambda clause: (Version(clause.version), clause.operator == ">"))
+    upper.sort(key=lambda clause: (Version(clause.version), clause.operator == "<="))
+    implied = lower[:-1] + upper[1:]
+    return intersect(*(str(clause) for clause in clauses if clause not in implied))
+
+
+def exact_version(spec: str) -> Version | None:
+    """The one release that a specifier pins, if it pins one."""
+    for clause in specifier(spec):
+        if clause.operator == "==" and not clause.version.endswith("*"):
+            return Version(clause.version)
+    return None
+
+
 @cache
 def some_version(spec: str) -> Version | None:
     """A version that a specifier allows, or None if it contradicts itself."""

@@ -10,6 +10,9 @@ SELECTOR_FOLDER = "torch-selector"
 # For the same reason, the generated package that carries the routes sorts before torch.
 ROUTES_PACKAGE = "hatch-torch-backend"
 ROUTES_FORMAT = 1
+# An extra of that package that nothing asks for. It keeps the hardware's own bounds in the lock.
+HARDWARE_EXTRA = "hardware"
+OWN_NAMES = ("hatch-torch", ROUTES_PACKAGE, SELECTOR_NAME)
 
 
 class Layout(enum.Enum):

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.files import PathLike
-from hatch_torch.project.project import Project
+
+if TYPE_CHECKING:
+    from hatch_torch.project.project import Project
 
 
 def find_project(start: PathLike = ".") -> Project | None:
@@ -14,11 +17,9 @@ def find_project(start: PathLike = ".") -> Project | None:
     here = Path(start).resolve()
     for folder in (here, *here.parents):
         if (folder / "pyproject.toml").is_file():
-            nearest = Project(folder)
-            if nearest.hook_table is not None:
-                return nearest
-            with_hook = (member for member in nearest.family if member.hook_table is not None)
-            return next(with_hook, nearest.workspace)
+            from hatch_torch.project.project import Project  # slow to import
+
+            return Project(folder).with_the_hook
     return None
 
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import operator
 import re
+from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +21,12 @@ from hatch_torch.model import markers
 from hatch_torch.model.backends import from_local, in_url
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.routes import Index, Route, RoutedPackage, Routes, Slot
-from hatch_torch.model.versions import numbers, release
-from hatch_torch.project.layout import ROUTES_FORMAT, ROUTES_PACKAGE
+from hatch_torch.model.versions import intersect, numbers, release, without_local
+from hatch_torch.project.layout import HARDWARE_EXTRA, ROUTES_FORMAT, ROUTES_PACKAGE
 
 # How uv writes the terms on Python that `segments` makes.
 _PYTHON_TERM = re.compile(r"python_(?:full_)?version (>=|<|==) '3\.(\d+)")
+_HEADER = ("version", "revision", "requires-python", "options")
 _COMPARE = {">=": operator.ge, "<": operator.lt, "==": operator.eq}
 
 
@@ -61,8 +64,10 @@ class Lock:
             data = parse_toml(read_text(path)) if path.is_file() else {}
         except ValueError:  # a merge conflict, say; uv reports that itself
             data = {}
-        self._packages: list[dict[str, Any]] = data.get("package", [])
-        ours = next((p for p in self._packages if p.get("name") == ROUTES_PACKAGE), None)
+        self.header = {key: data[key] for key in _HEADER if key in data}
+        self._manifest: dict[str, Any] = data.get("manifest", {})
+        self.packages: list[dict[str, Any]] = data.get("package", [])
+        ours = next((p for p in self.packages if p.get("name") == ROUTES_PACKAGE), None)
         self.routes_version: str | None = dig(ours, "version")
         self._route_entries: list[dict[str, Any]] = dig(ours, "metadata", "requires-dist") or []
         if numbers(self.routes_version or "") > (ROUTES_FORMAT,):
@@ -77,33 +82,54 @@ class Lock:
                 minors.append(int(minor) + 1 if sign == "==" else int(minor))
         return max(minors)
 
+    @property
+    def routed_names(self) -> set[str]:
+        return {entry["name"] for entry in self._route_entries if "index" in entry}
+
+    @cached_property
+    def default_registry(self) -> str | None:
+        """A lock does not say which is the default, so take the one that has the most names."""
+        pairs = {(dig(p, "source", "registry"), p["name"]) for p in self.packages}
+        counts = Counter(registry for registry, _ in pairs if registry)
+        return counts.most_common(1)[0][0] if counts else None
+
+    def has_from_default_index(self, name: str) -> bool:
+        registries = (dig(p, "source", "registry") for p in self.packages if p["name"] == name)
+        return self.default_registry is not None and self.default_registry in registries
+
+    @property
+    def public_versions(self) -> dict[str, str]:
+        return {p["name"]: without_local(p["version"]) for p in self.packages if "version" in p}
+
+    @property
+    def rootless_requirements(self) -> list[dict[str, Any]]:
+        """The dependency groups of a workspace's root that is no project."""
+        groups = self._manifest.get("dependency-groups", {})
+        return [requirement for group in groups.values() for requirement in group]
+
     def routes(self, pythons: range) -> Routes:
-        # Each package stands once as a route, and again in each extra that installs it.
-        packages: dict[Slot, list[RoutedPackage]] = {}
+        entries: dict[Slot, dict[str, list[dict[str, Any]]]] = {}
         for entry in self._route_entries:
             for slot in _slots_in(entry.get("marker", ""), pythons):
-                packages.setdefault(slot, []).append(_routed_package(entry))
-        return {
-            slot: Route.of(sorted(found, key=lambda package: package.installs_with_torch))
-            for slot, found in packages.items()
-        }
+                entries.setdefault(slot, {}).setdefault(entry["name"], []).append(entry)
+        return {slot: Route.of(map(_routed, found.values())) for slot, found in entries.items()}
 
     def find(self, name: str, slot: Slot, index: Index | None = None) -> LockedPackage | None:
         """The version that a platform and Python get; from `index`, if that is given."""
-        for package in self._packages:
+        for package in self.packages:
             registry = dig(package, "source", "registry")
             if package.get("name") != name or not registry or not _serves(package, slot):
                 continue
             # A folder's place is written relative to the lock, and so cannot be compared.
             if not index or index.url.startswith("file:") or registry.rstrip("/") == index.url:
-                return LockedPackage(package["version"], self._files(package), index)
+                return LockedPackage(package["version"], self.files(package), index)
         return None
 
-    def _files(self, package: dict[str, Any]) -> tuple[File, ...]:
+    def files(self, package: dict[str, Any]) -> tuple[File, ...]:
         files = []
         for entry in (*package.get("wheels", ()), package.get("sdist", {})):
             url = entry.get("url", "")
-            if "path" in entry:
+            if "path" in entry and "registry" in package["source"]:
                 folder = self.path.parent / package["source"]["registry"]
                 url = (folder / entry["path"]).resolve().as_uri()
             kind, _, digest = entry.get("hash", "").partition(":")
@@ -113,7 +139,7 @@ class Lock:
 
     def is_needed(self, name: str) -> bool:
         """Whether anything but the routes' own package depends on it."""
-        others = (package for package in self._packages if package.get("name") != ROUTES_PACKAGE)
+        others = (package for package in self.packages if package.get("name") != ROUTES_PACKAGE)
         return any(edge.get("name") == name for package in others for edge in _edges(package))
 
 
@@ -143,12 +169,19 @@ def _slots_in(marker: str, pythons: range) -> list[Slot]:
     ]
 
 
-def _routed_package(entry: dict[str, Any]) -> RoutedPackage:
-    in_torchs_extra = "extra == 'torch'" in entry.get("marker", "")
+def _routed(entries: list[dict[str, Any]]) -> RoutedPackage:
+    """A package stands once as a route, and again in each extra that has it."""
+
+    def in_extra(extra: str) -> list[dict[str, Any]]:
+        return [entry for entry in entries if f"extra == '{extra}'" in entry["marker"]]
+
+    by_hardware = in_extra(HARDWARE_EXTRA)
+    route = next((entry for entry in entries if entry not in by_hardware), entries[0])
     return RoutedPackage(
-        entry["name"],
-        entry.get("specifier", ""),
-        Index.from_stored(entry["index"]) if "index" in entry else None,
-        extras=tuple(entry.get("extras", ())),
-        installs_with_torch=in_torchs_extra and entry["name"] not in STACK,
+        route["name"],
+        route.get("specifier", ""),
+        Index.from_stored(route["index"]) if "index" in route else None,
+        extras=tuple(route.get("extras", ())),
+        installs_with_torch=bool(in_extra("torch")) and route["name"] not in STACK,
+        hardware_spec=intersect(by_hardware[0].get("specifier", "")) if by_hardware else None,
     )

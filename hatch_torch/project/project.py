@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,11 @@ from packaging.utils import canonicalize_name
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.files import dig, read_toml
 from hatch_torch.catalog.builds import newest_python
-from hatch_torch.model.needs import Need
+from hatch_torch.catalog.stack import STACK
+from hatch_torch.model.markers import NEVER
+from hatch_torch.model.needs import Need, name_of
 from hatch_torch.model.versions import allows, intersect, numbers
-from hatch_torch.project.layout import SELECTOR_NAME, Layout
+from hatch_torch.project.layout import OWN_NAMES, SELECTOR_NAME, Layout
 from hatch_torch.project.needs import parse_needs
 from hatch_torch.project.requirements_file import RequirementsFile, read_requirements
 from hatch_torch.project.settings import Settings, load_settings
@@ -41,15 +43,24 @@ _SHAPES: dict[str, type] = {
 }
 
 
+def is_users_own(line: object) -> bool:
+    """Rather than a requirement that `init` wrote."""
+    return name_of(line) not in OWN_NAMES and NEVER not in str(line)
+
+
 class Project:
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        self.data = read_toml(root / "pyproject.toml")
+    def __init__(self, root: Path, unsaved: Mapping[Path, dict[str, Any]] | None = None) -> None:
+        """`unsaved` has what some files are about to hold, in place of what is on disk."""
+        self.root, self._unsaved = root, unsaved or {}
+        self.data = self._read(root / "pyproject.toml")
         for key, shape in _SHAPES.items():
             self._check_shape(key.split("."), shape)
         for table in (["project", "optional-dependencies"], ["dependency-groups"]):
             for name in self.get(*table) or ():
                 self._check_shape([*table, name], list)
+
+    def _read(self, path: Path) -> dict[str, Any]:
+        return self._unsaved[path] if path in self._unsaved else read_toml(path)
 
     def _check_shape(self, keys: list[str], shape: type) -> None:
         if not isinstance(self.get(*keys), shape | None):
@@ -71,7 +82,7 @@ class Project:
         """hatch.toml replaces whole top-level tables of [tool.hatch]."""
         beside = self.root / "hatch.toml"
         table = self.get("tool", "hatch") or {}
-        return {**table, **(read_toml(beside) if beside.is_file() else {})}
+        return {**table, **(self._read(beside) if beside.is_file() else {})}
 
     @property
     def hook_table(self) -> Any:
@@ -90,9 +101,17 @@ class Project:
             return Layout.SELECTOR
         return Layout.HOOK if self.hook_table is not None else None
 
+    @property
+    def with_the_hook(self) -> Project:
+        """The member whose settings count here: the selector, if the workspace has one."""
+        members = (member for member in (self, *self.family) if member.hook_table is not None)
+        return next(members, self.workspace)
+
     def settings(self, *, offline: bool = False) -> Settings:
-        shared_index = self.get(*TABLE, "index")
-        table = self.hook_table or ({} if shared_index is None else {"index": shared_index})
+        shared = self.get(*TABLE) or {}
+        table = self.hook_table or {
+            key: shared[key] for key in ("index", "sources") if key in shared
+        }
         return load_settings(self.root, table, offline=offline)
 
     # Its workspace
@@ -112,7 +131,7 @@ class Project:
         if not self.get("tool", "uv", "workspace"):
             for folder in self.root.parents:
                 if (folder / "pyproject.toml").is_file():
-                    parent = Project(folder)
+                    parent = Project(folder, self._unsaved)
                     return parent if self.root in parent.member_folders else self
         return self
 
@@ -120,7 +139,10 @@ class Project:
     def family(self) -> list[Project]:
         """Every project that shares this one's lock, the workspace's root first."""
         top = self.workspace
-        return [top, *(self if f == self.root else Project(f) for f in top.member_folders)]
+        return [
+            top,
+            *(self if f == self.root else Project(f, self._unsaved) for f in top.member_folders),
+        ]
 
     @property
     def lock_path(self) -> Path:
@@ -167,6 +189,39 @@ class Project:
                     yield line
 
         return {extra: list(expanded(extra, set())) for extra in table}
+
+    @property
+    def every_requirement(self) -> list[str]:
+        """All that the workspace's members require, in whatever extra or group."""
+        lines = []
+        for member in self.family:
+            lines += member.dependencies + (member.get("tool", "uv", "dev-dependencies") or [])
+            for table in (("project", "optional-dependencies"), ("dependency-groups",)):
+                lines += [line for found in (member.get(*table) or {}).values() for line in found]
+        return [line for line in lines if isinstance(line, str) and is_users_own(line)]
+
+    @property
+    def other_requirements(self) -> list[str]:
+        """Those on packages outside the stack and the workspace, any of which may hold torch."""
+        known = {*STACK, *(member.name for member in self.family)}
+        return [line for line in self.every_requirement if name_of(line) not in known]
+
+    @property
+    def routing_groups(self) -> list[str]:
+        """The dependency groups that hold a shared lock's routes."""
+        groups = self.workspace.get("dependency-groups") or {}
+        return [name for name, lines in groups.items() if any(NEVER in str(x) for x in lines)]
+
+    @property
+    def sourced_names(self) -> set[str]:
+        """The packages for which the user has said where they come from."""
+        names = set()
+        for member in self.family:
+            for name, value in (member.get("tool", "uv", "sources") or {}).items():
+                sources = value if isinstance(value, list) else [value]
+                if any(source.get("group") not in self.routing_groups for source in sources):
+                    names.add(name_of(name))
+        return names
 
     def own_needs(self) -> list[Need]:
         needs = parse_needs(self.dependencies)

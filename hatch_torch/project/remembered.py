@@ -31,6 +31,9 @@ class Last(NamedTuple):
     gpu_machine: Machine | None = None  # the machine, if a GPU build was chosen for it
     reasons: tuple[str, ...] = ()
     fell_back: str | None = None
+    # For `hatch-torch sync` to print, since uv hides the hook's words.
+    warnings: tuple[str, ...] = ()
+    stepped_back: tuple[str, ...] = ()
     token: str | None = None  # of the `use` call that the lock has caught up with
 
 

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import os
 import re
+import string
 from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from hatch_torch.base.errors import HatchTorchError, suggest
 from hatch_torch.base.files import PathLike
 from hatch_torch.base.variables import is_set
+from hatch_torch.catalog import extensions
 from hatch_torch.catalog.builds import known_backends
 from hatch_torch.catalog.stack import STACK
 from hatch_torch.model.backends import DEVICES, device_of, is_backend, toolkit
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.machine_file import read_machine
+from hatch_torch.model.needs import name_of
 from hatch_torch.model.results import PYPI
 from hatch_torch.probe import probe
 from hatch_torch.project.remembered import Use, read_use
@@ -31,6 +36,7 @@ class Settings(NamedTuple):
     backends: tuple[str, ...] = ()
     no_gpu: str | None = None
     packages: tuple[str, ...] = ()
+    sources: Mapping[str, str] = MappingProxyType({})  # URLs with {backend} and {torch}, by name
     machine_file: str | None = None
     machine: Machine | None = None  # remembered by `use`
     offline: bool = False
@@ -81,9 +87,27 @@ def parse_backend(value: Any, others: tuple[str, ...] = MODES) -> str:
 
 
 def _index(value: Any) -> str:
-    url = _text(value)
-    if url.lower() == PYPI:
-        return PYPI
+    return PYPI if _text(value).lower() == PYPI else _url(_text(value), ("{backend}",))
+
+
+def _sources(value: Any) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise ValueError("must be a table of package names and URLs.")
+    sources = {}
+    for name, url in value.items():
+        if name_of(name) in STACK:
+            raise ValueError(f"{name} comes from `index`, and can have no source of its own.")
+        try:
+            sources[name_of(name)] = _url(_text(url), ("{backend}", "{torch}"))
+        except ValueError as error:
+            raise ValueError(f"the URL of {name} {error}") from None
+    return sources
+
+
+def _url(url: str, placeholders: tuple[str, ...]) -> str:
+    url = re.sub(r"(?i)^file://(?=[a-z]:)", "file:///", url)  # as Windows' users write it
+    if url.lower().startswith("file:"):
+        url = quote(url.replace("\\", "/"), safe=string.punctuation)
     # Never quote the value: it may hold a password.
     if "@" in url.partition("://")[2].partition("/")[0] or "?" in url:
         raise ValueError(
@@ -91,8 +115,9 @@ def _index(value: Any) -> str:
             "Put the credentials in your netrc file instead."
         )
     found = re.fullmatch(r"(?i:(https?(?=://[^/])|file))(://[!-~ ]+)", url)
-    if not found or re.search(r'[{}"\\#]', url.replace("{backend}", "")):
-        raise ValueError("must be `pypi`, or an http, https or file URL, which may hold {backend}.")
+    if not found or re.search(r'[{}"\\#]', re.sub("|".join(map(re.escape, placeholders)), "", url)):
+        allowed = " and ".join(placeholders)
+        raise ValueError(f"must be an http, https or file URL, which may hold {allowed}.")
     if not re.match(r"://(\[[\w:]+\]|[\w.{}-]*)(:\d{1,5})?(/|$)", found[2]):
         raise ValueError("has no valid host and port. Credentials belong in your netrc file.")
     return found[1].lower() + found[2].replace(" ", "%20").rstrip("/")
@@ -107,8 +132,9 @@ def _packages(value: Any) -> tuple[str, ...]:
             name = Requirement(line).name.lower()
         except InvalidRequirement:
             raise ValueError("must hold names such as 'torchvision' or 'torch<2.13'.") from None
-        if name not in STACK:
-            raise ValueError(f"{name!r} is not in the torch stack. {suggest(name, STACK)}")
+        known = (*STACK, *extensions.known_packages())
+        if name_of(name) not in known:
+            raise ValueError(f"{name!r} is no package that bears on torch. {suggest(name, known)}")
     return tuple(lines)
 
 
@@ -118,6 +144,7 @@ _PARSERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "backends": ("backends", lambda v: tuple(parse_backend(b, DEVICES) for b in _texts(v))),
     "no-gpu": ("no_gpu", lambda value: parse_backend(value, ("error",))),
     "packages": ("packages", _packages),
+    "sources": ("sources", _sources),
 }
 
 
@@ -170,3 +197,11 @@ def _locate(path: str) -> str:
     path = os.path.expanduser(path)
     from_shell = os.path.join(os.environ.get("PWD", ""), path)
     return os.path.abspath(from_shell if os.path.exists(from_shell) else path)
+
+
+def source_urls(template: str, backend: str, torch: Version) -> list[str]:
+    """Where a source may have wheels. Publishers name torch 2.13.1 so, as 2.13.0 or as 2.13."""
+    template = template.replace("{backend}", "cpu" if backend == "mps" else backend)
+    minor = f"{torch.major}.{torch.minor}"
+    spellings = (str(torch), f"{minor}.0", minor)
+    return list(dict.fromkeys(template.replace("{torch}", text) for text in spellings))

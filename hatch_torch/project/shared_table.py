@@ -10,7 +10,7 @@ from hatch_torch.project.settings import parse_backend
 
 TABLE = ("tool", "hatch-torch")
 FORMAT = 1
-_KEYS = ("format", "backends", "platforms", "index")
+_KEYS = ("format", "backends", "platforms", "index", "sources")
 
 
 class SharedTable(NamedTuple):

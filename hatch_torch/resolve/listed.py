@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from packaging.version import Version
 
@@ -24,15 +25,21 @@ from hatch_torch.selection.targets import Target, check_jetson, check_platform, 
 _OFFLINE = "Offline, so only builds that the catalog knows to be published were considered."
 
 
-def choose_on(index: TorchIndex, machine: Machine, request: Request) -> Choice:
+class Chosen(NamedTuple):
+    choice: Choice
+    is_provisional: bool = False  # a companion's page was absent where torch's was there
+
+
+def choose_on(index: TorchIndex, machine: Machine, request: Request) -> Chosen:
     known = catalog.builds_for(machine.platform, machine.python, pypi=index.is_pypi)
     if index.is_pypi or machine.os == "macos":
-        choice = choose(machine, request, _with_assumed_release(known, request))
+        chosen = Chosen(choose(machine, request, _with_assumed_release(known, request)))
     elif index.can_list:
-        choice = _choose_by_listing(index, machine, request, known)
+        chosen = _choose_by_listing(index, machine, request, known)
     else:
-        choice = choose(machine, request, known).because(_OFFLINE)
-    return choice._replace(index_url=index.url(choice.backend, machine.os))
+        chosen = Chosen(choose(machine, request, known).because(_OFFLINE))
+    url = index.url(chosen.choice.backend, machine.os)
+    return chosen._replace(choice=chosen.choice._replace(index_url=url))
 
 
 def _with_assumed_release(known: Sequence[Build], request: Request) -> Sequence[Build]:
@@ -50,7 +57,7 @@ def _with_assumed_release(known: Sequence[Build], request: Request) -> Sequence[
 
 def _choose_by_listing(
     index: TorchIndex, machine: Machine, request: Request, known: Sequence[Build]
-) -> Choice:
+) -> Chosen:
     # These refuse whatever the index has, so they come before any request.
     check_platform(machine)
     if request.backend == "auto":
@@ -76,8 +83,9 @@ class _Search:
         for build in known:
             self.builds.setdefault(build.backend, []).append(build.published())
         self.listed: set[str] = set()
+        self.absent: dict[str, str] = {}  # by backend, the companion that has no page there
 
-    def run(self) -> Choice:
+    def run(self) -> Chosen:
         if self.request.backend == "auto":
             self._list_current_backends()
         else:
@@ -89,11 +97,30 @@ class _Search:
                 self._list([choice.backend])
             elif missing := self._missing_companion(choice):
                 self._rule_out(choice, f"has no matching {missing} on the index")
+                if not self.index.listed(choice.backend, missing, self.machine.os):
+                    self.absent[choice.backend] = missing
             elif self.index.wheelhouse:
-                return choice
+                return Chosen(choice)
             else:
                 url = self.index.url(choice.backend, self.machine.os)
-                return choice.because(f"The listing at {url} has it.")
+                choice = choice.because(f"The listing at {url} has it.")
+                return Chosen(choice.warn(*self._absent_pages(choice)), bool(self.absent))
+
+    def _absent_pages(self, choice: Choice) -> list[str]:
+        """The index answers alike for a page that is missing and one that it refuses for now."""
+        absent = dict(self.absent)
+        try:
+            expected = choose(self.machine, self.request, self.known)
+        except Refusal:
+            expected = choice
+        passed_over = expected.backend in self.listed and expected.backend != choice.backend
+        if passed_over and not self.index.listed(expected.backend, "torch", self.machine.os):
+            absent[expected.backend] = "torch"
+        return [
+            f"{self.index.url(backend, self.machine.os)} has no page for {name}, or refused it, so "
+            f"{choice.label} was chosen. When it has one, run `hatch-torch use auto` and sync."
+            for backend, name in absent.items()
+        ]
 
     def _list(self, backends: Iterable[str]) -> None:
         new = sorted(set(backends) - self.listed)

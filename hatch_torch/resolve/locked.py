@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from hatch_torch.base.errors import HatchTorchError, Refusal
 from hatch_torch.catalog.builds import Build, builds_for
+from hatch_torch.index.wheels import newest_first
 from hatch_torch.model.backends import device_of
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.results import PYPI, Choice
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.remembered import route_fingerprint
+from hatch_torch.project.settings import source_urls
 from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.torch_index import TorchIndex
 from hatch_torch.selection.choose import choose
@@ -27,6 +29,8 @@ def locked_choice(checkout: Checkout) -> Choice | None:
         return None
     named_url = TorchIndex.of(settings).url(build.backend, machine.os)
     if settings.index_url and _locked_url(checkout) != named_url:
+        return None
+    if any(_is_borrowed(checkout, name, build) for name in settings.sources):
         return None
     # The `packages` setting only steers a new choice.
     binding = Requirements.of(settings, (need for need in checkout.needs if not need.hint))
@@ -52,6 +56,15 @@ def as_good_as_any(build: Build, requirements: Requirements, machine: Machine) -
         return choice
     as_good = choice.device == ideal.device and len(choice.left_out) <= len(ideal.left_out)
     return choice if as_good else None
+
+
+def _is_borrowed(checkout: Checkout, name: str, build: Build) -> bool:
+    """Whether a package of `sources` is locked with a wheel that another platform lent."""
+    index, locked = checkout.locked_route.get(name).index, checkout.locked(name)
+    if not index or not locked:
+        return False
+    own = source_urls(checkout.settings.sources[name], build.backend, build.version)
+    return index.url not in own or not newest_first(locked.files, checkout.machine)
 
 
 def _locked_url(checkout: Checkout) -> str:
@@ -83,7 +96,7 @@ def _with_its_reasons(choice: Choice, checkout: Checkout) -> Choice:
     reasons = (f"{choice.label} is what uv.lock has, and it runs here.", *choice.reasons[1:])
     if last.route == route_fingerprint(checkout.locked_route):
         if last.label == choice.label and last.machine == repr(checkout.machine):
-            reasons = tuple(last.reasons)
+            reasons, choice = tuple(last.reasons), choice.warn(*last.warnings)
         if last.fell_back:
             choice = choice.warn(last.fell_back)
     return choice._replace(index_url=_locked_url(checkout), reasons=reasons)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hatch_torch.catalog.stack import guard, predates_numpy_2
+from hatch_torch.catalog.stack import predates_numpy_2
 from hatch_torch.index.wheels import File
 from hatch_torch.model.versions import allows
-from hatch_torch.resolve.resolver import Resolution
+from hatch_torch.resolve.resolution import Extension, Resolution
+from hatch_torch.resolve.routing import companion_bound, torch_spec
 from hatch_torch.resolve.stack import StackFiles
 
 
@@ -35,9 +36,9 @@ class Pin(NamedTuple):
 def pins_for(resolution: Resolution, companions: Sequence[tuple[str, str]]) -> dict[str, Pin]:
     """torch, the companions named with their specifiers, and what only the index has for them."""
     choice, version = resolution.choice, resolution.version
-    pins = {"torch": Pin("torch", choice.bounds)}
+    pins = {"torch": Pin("torch", torch_spec(resolution))}
     for name, _ in companions:
-        pins[name] = Pin(name, guard(name, version))
+        pins[name] = Pin(name, companion_bound(name, resolution))
     if predates_numpy_2(version):
         pins["numpy"] = Pin("numpy", "<2")
     if resolution.is_listed:
@@ -46,5 +47,10 @@ def pins_for(resolution: Resolution, companions: Sequence[tuple[str, str]]) -> d
         files = [stack.torch, *filter(None, found)]
         for file in (*files, *stack.index_only(files).values()):
             pins[file.name] = Pin.to(file)
+        pins.update({file.name: Pin.to(file, stack.device_extras(file)) for file in files})
         pins["torch"] = Pin.to(stack.torch, choice.extras)
     return pins
+
+
+def pin_for(extension: Extension) -> Pin:
+    return Pin.to(extension.file) if extension.file else Pin(extension.name, extension.spec)

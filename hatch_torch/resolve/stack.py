@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from hatch_torch.base.errors import IndexFailure
 from hatch_torch.catalog.stack import (
@@ -13,13 +14,14 @@ from hatch_torch.catalog.stack import (
     INDEX_ONLY,
     TRITON,
     companion_spec,
+    only_index_has_triton,
     rocm_sdk_parts,
 )
 from hatch_torch.index.wheels import File, newest_first
 from hatch_torch.model import markers
 from hatch_torch.model.backends import device_of
-from hatch_torch.model.versions import intersect
-from hatch_torch.resolve.resolver import Resolution
+from hatch_torch.model.versions import allows, intersect, without_local
+from hatch_torch.resolve.resolution import Resolution
 
 
 def _requirements(file: File) -> list[Requirement]:
@@ -50,23 +52,29 @@ class StackFiles:
         """The backend that has a companion for this torch, and its files there."""
         spec = intersect(spec, companion_spec(name, self.resolution.version))
         files = self.fitting(name, spec)
-        if not files and COMPANIONS[name].cpu_build_will_do:
+        companion = COMPANIONS[name]
+        needs_more = companion.cpu_build_before and any(
+            file.public < Version(companion.cpu_build_before) for file in files[:1]
+        )
+        if companion.cpu_build_will_do and (needs_more or not files):
             return "cpu", self.fitting(name, spec, "cpu")
         return self.choice.backend, files
 
     def companion(self, name: str, spec: str = "") -> File | None:
         """Past the catalog's newest release, only a wheel's metadata says what it goes with."""
         _, files = self.companion_files(name, spec)
-        return next(filter(self._accepts_the_choice, files), None)
+        return next(filter(self.accepts_the_choice, files), None)
 
-    def _accepts_the_choice(self, file: File) -> bool:
+    def accepts_the_choice(self, file: File) -> bool:
         on_torch = (need for need in _requirements(file) if need.name.lower() == "torch")
-        return all(need.specifier.contains(self.choice.label) for need in on_torch)
+        return all(
+            allows(without_local(str(need.specifier)), self.choice.torch) for need in on_torch
+        )
 
     def index_only(self, roots: Iterable[File]) -> dict[str, File]:
         """Follow the wheels' own metadata to every package that PyPI cannot supply."""
         found: dict[str, File] = {}
-        if device_of(self.choice.backend) not in ("rocm", "xpu"):
+        if device_of(self.choice.backend) not in ("rocm", "xpu") and not self._has_triton:
             return found
         level = [(file, frozenset(self.choice.extras)) for file in roots]
         seen = set(level)
@@ -102,10 +110,27 @@ class StackFiles:
             return [Requirement(name + same) for name in parts if self.fitting(name, same)]
         return [n for n in needs if self._only_index_has(n) and self._applies(n, extras)]
 
+    @property
+    def by_amd(self) -> bool:
+        return self.machine.os == "windows" and device_of(self.choice.backend) == "rocm"
+
+    @property
+    def _has_triton(self) -> bool:
+        """Whether plain `triton` must come from the index too."""
+        on_arm = only_index_has_triton(self.machine.platform, self.resolution.version)
+        is_cuda = device_of(self.choice.backend) == "cuda"
+        return self.by_amd or (on_arm and is_cuda and bool(self.fitting(TRITON)))
+
+    def device_extras(self, file: File) -> tuple[str, ...]:
+        """On AMD's own index, a companion may select device code by the same extras as torch."""
+        if not self.choice.extras:
+            return ()
+        conditions = " ".join(str(need.marker) for need in _requirements(file))
+        return tuple(extra for extra in self.choice.extras if f'"{extra}"' in conditions)
+
     def _only_index_has(self, need: Requirement) -> bool:
-        by_amd = self.machine.os == "windows" and device_of(self.choice.backend) == "rocm"
-        if by_amd and need.name == TRITON:  # AMD's own has the plain name
-            return True
+        if need.name == TRITON:
+            return self._has_triton
         return bool(INDEX_ONLY.fullmatch(canonicalize_name(need.name)))
 
     def _applies(self, need: Requirement, extras: frozenset[str]) -> bool:

@@ -11,7 +11,7 @@ from packaging.version import Version
 from hatch_torch.catalog.builds import Build, describe, index_builds
 from hatch_torch.catalog.stack import COMPANIONS, STACK
 from hatch_torch.index.wheels import File, as_listed
-from hatch_torch.model.backends import device_of, toolkit
+from hatch_torch.model.backends import device_of, in_url, toolkit
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.results import PYPI
 from hatch_torch.model.routes import Index
@@ -38,6 +38,15 @@ class TorchIndex:
     @classmethod
     def of(cls, settings: Settings, wheelhouse: Sequence[File] = ()) -> TorchIndex:
         return cls(settings.index_url, offline=settings.offline, wheelhouse=wheelhouse)
+
+    @classmethod
+    def around(cls, url: str) -> TorchIndex:
+        """The index of which `url` is one backend's part."""
+        backend = in_url(url)
+        if not backend:  # PyPI, or AMD's index, which is one for all of its backends
+            return cls(PYPI if url == PYPI else None)
+        head, _, tail = url.rpartition(backend)
+        return cls(f"{head}{{backend}}{tail}".removesuffix("/{backend}"))
 
     @cached_property
     def reader(self) -> Reader:

@@ -44,7 +44,9 @@ def bounds(best: Fit, fits: Sequence[Fit]) -> str:
 
 
 def _cannot_run(fit: Fit, best: Fit) -> bool:
-    if fit.blocked_by(Obstacle.GPU, Obstacle.DRIVER, Obstacle.SYSTEM, Obstacle.POLICY):
+    if fit.blocked_by(Obstacle.GPU, Obstacle.DRIVER, Obstacle.SYSTEM):
+        return True
+    if fit.blocked_by(Obstacle.POLICY, Obstacle.CUDA_MAJOR):
         return True
     if len(fit.unserved) > len(best.unserved):
         return True

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from hatch_torch.base.errors import Refusal
 from hatch_torch.catalog import rules
-from hatch_torch.catalog.builds import Build
+from hatch_torch.catalog.builds import FAULTY, Build, default_cuda
 from hatch_torch.catalog.gpus import completed
-from hatch_torch.model.backends import device_of, toolkit
+from hatch_torch.model.backends import cuda_major, device_of, toolkit
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.results import PYPI, Choice
 from hatch_torch.selection import reasons
@@ -50,6 +50,17 @@ def choose(machine: Machine, request: Request, builds: Sequence[Build]) -> Choic
         idle = [g for g in map(completed, machine.gpus) if g not in target.gpus]
         return reasons.with_idle_gpus(choice, idle, unsupported).warn(*machine.problems)
     return _without_a_gpu(machine, request, builds, skipped)
+
+
+def runnable(
+    machine: Machine, request: Request, builds: Sequence[Build], like: Choice
+) -> list[Build]:
+    """The builds within a request that serve the machine as well as one that was chosen."""
+    targets = (t for t in find_targets(machine) if t.device == like.device)
+    target = next(targets, Target(like.device))
+    candidates = (build.published() for build in builds if _serves(build, request, target))
+    fits = (assess(build, machine, request, target) for build in candidates)
+    return [f.build for f in fits if not f.obstacles and len(f.unserved) <= len(like.left_out)]
 
 
 def _without_a_gpu(
@@ -127,13 +138,19 @@ def _most_preferred(
 
     def preference(fit: Fit) -> tuple[object, ...]:
         build = fit.build
+        is_sound = (build.label, build.platform) not in FAULTY
+        # The default index's extensions are built against its own torch.
+        default = default_cuda(build.version, "linux-x86_64") if build.device == "cuda" else None
         return (
             not fit.unserved,
-            build.backend == request.prefer,
+            build.backend == request.prefer and is_sound,
             build.version,
+            is_sound,
             is_spark and toolkit(build.backend) >= (13,),
-            releases[build.backend],  # room for other packages' constraints on torch
+            cuda_major(build.backend) == cuda_major(default or ""),
             target.device == "cuda" and rules.driver_is_native(build.backend, machine),
+            build.backend == default,
+            releases[build.backend],  # the longer a backend has been out, the more is built for it
             toolkit(build.backend),
         )
 

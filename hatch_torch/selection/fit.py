@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from hatch_torch.catalog import rules
 from hatch_torch.catalog.builds import ASSUMED, Availability, Build
+from hatch_torch.model.backends import cuda_major
 from hatch_torch.model.machine import Gpu, Machine
 from hatch_torch.selection.request import Request
 from hatch_torch.selection.targets import Target
@@ -18,6 +19,7 @@ class Obstacle(enum.Enum):
     PYTHON = enum.auto()
     SYSTEM = enum.auto()  # glibc or macOS
     REQUIREMENT = enum.auto()
+    CUDA_MAJOR = enum.auto()
     POLICY = enum.auto()  # the project's `backends`
     AVAILABILITY = enum.auto()
 
@@ -49,10 +51,14 @@ def assess(build: Build, machine: Machine, request: Request, target: Target) -> 
         obstacles[Obstacle.SYSTEM] = why
     if requirement := request.excludes(build.version):
         obstacles[Obstacle.REQUIREMENT] = f"does not fit the requirement {requirement}"
+    if on_gpu and request.cuda and cuda_major(build.backend) != request.cuda:
+        obstacles[Obstacle.CUDA_MAJOR] = f"is not for CUDA {request.cuda}, which a package needs"
     if on_gpu and not request.supports(build.backend):
         obstacles[Obstacle.POLICY] = "is not among `backends`"
     if build.availability is Availability.UNCONFIRMED:
         obstacles[Obstacle.AVAILABILITY] = "is not known to be published"
     elif build.availability is Availability.MISSING:
         obstacles[Obstacle.AVAILABILITY] = build.why_missing
+    elif why := dict(request.ruled_out).get(build.label):
+        obstacles[Obstacle.AVAILABILITY] = why
     return Fit(build, obstacles, pretend, unserved)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hatch_torch.catalog import rules
-from hatch_torch.catalog.builds import ASSUMED, Availability, Build
+from hatch_torch.catalog.builds import ASSUMED, Availability, Build, default_cuda
 from hatch_torch.catalog.stack import predates_numpy_2
-from hatch_torch.model.backends import toolkit
+from hatch_torch.model.backends import cuda_major, toolkit
 from hatch_torch.model.machine import Gpu, Machine
 from hatch_torch.model.results import Choice
 from hatch_torch.model.versions import dotted, release, span
@@ -48,10 +48,11 @@ def in_favour(
         )
     rivals = [f for f in possible if f.build.version == build.version and f is not best]
     if rivals:
-        lines.append(
-            f"{_backends(rivals)} would do too; {build.backend} leaves the most room for other "
-            "packages' constraints on torch."
-        )
+        default = default_cuda(build.version, "linux-x86_64") or ""
+        line = f"{_backends(rivals)} would do too"
+        if target.device == "cuda" and cuda_major(default) == cuda_major(build.backend):
+            line += f"; {build.backend} has the CUDA major that PyPI's extensions are built for"
+        lines.append(f"{line}.")
     if build.standing == ASSUMED:
         lines.append(
             f"{build.label} is not in the catalog, so it is assumed to have the same "

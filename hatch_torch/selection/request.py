@@ -18,6 +18,8 @@ class Request(NamedTuple):
     backends: tuple[str, ...] = ()  # those supported, or whole kinds such as "cuda"
     no_gpu: str | None = None
     prefer: str | None = None  # stay on this backend if it has anything that fits
+    cuda: int | None = None  # the major that other packages need
+    ruled_out: tuple[tuple[str, str], ...] = ()  # a build's label, and why not
 
     def supports(self, backend: str) -> bool:
         return not self.backends or backend in self.backends or device_of(backend) in self.backends

@@ -158,6 +158,13 @@ def test_the_example_dockerfiles(box, layout, init):
     assert image.verify("--static", "--require", "cuda")["require"]["status"] == "pass"
 
 
+@pytest.mark.parametrize("machine", ["windows-rtx3090", "mac-m3"])
+def test_a_lock_for_a_linux_image_can_be_made_on_any_system(box, machine):
+    box.on(machine).project().uv("lock", HATCH_TORCH_BACKEND="cu126")
+    image, _ = run_dockerfile(box, tools.ROOT / "examples" / "docker" / "hook.Dockerfile")
+    assert image.torch == "2.14.1+cu126"
+
+
 @pytest.mark.parametrize("installer", ["uv pip", "uv tool", "pip"])
 def test_from_a_git_url(box, installer):
     box.project(more='[project.scripts]\ndemo = "demo:main"\n').commit()
@@ -204,6 +211,12 @@ def test_amd_on_windows_selects_device_code_by_extra(box):
     box.index.pages["rocm10.0"] += [
         StandIn("torch", "2.14.1+rocm10.0.0", abi, (need,)),
         StandIn("amd-torch-device-gfx1201", "2.14.1+rocm10.0.0", tag),
+        StandIn("torchvision", "0.29.1+rocm10.0.0", tag, (need.replace("torch", "torchvision"),)),
+        StandIn("torchvision", "0.29.1+rocm10.1.0", tag),
+        StandIn("amd-torchvision-device-gfx1201", "0.29.1+rocm10.0.0", tag),
     ]
-    box.on("windows-rx9070").project().uv("sync", "--python-platform", "x86_64-pc-windows-msvc")
+    box.on("windows-rx9070").project(["torch", "torchvision"])
+    box.uv("sync", "--python-platform", "x86_64-pc-windows-msvc")
+    vision = [box.installed[name] for name in ("torchvision", "amd-torchvision-device-gfx1201")]
+    assert vision == ["0.29.1+rocm10.0.0"] * 2
     assert box.torch == box.installed["amd-torch-device-gfx1201"] == "2.14.1+rocm10.0.0"

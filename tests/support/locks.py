@@ -32,6 +32,9 @@ def write_lock(plan, pythons, index, **versions):
             if package.index:
                 entry["index"] = package.index.stored
             entries.append({**entry, "marker": f"{marker} and {NEVER}"})
+            if package.hardware_spec is not None:
+                hardware = f"{marker} and extra == 'hardware'"
+                entries.append({**entry, "specifier": package.hardware_spec, "marker": hardware})
             if package.installs_with_torch:
                 entries.append({**entry, "marker": f"{marker} and extra == 'torch'"})
     packages = [

@@ -64,6 +64,7 @@ class Index:
         self.sidecars = True  # .metadata files
         self.ranges = True
         self.max_age = 0
+        self.upload_time = None  # which uv needs under `exclude-newer`
         self.override = None  # a function of the handler that may answer in our place
         self.front = Server(self._page, tls)
         self.store = Server(self._file, tls)
@@ -108,6 +109,8 @@ class Index:
         more = ""
         if self.sidecars and dist.filename.endswith(".whl"):
             more = f' data-core-metadata="sha256={hashlib.sha256(dist.metadata).hexdigest()}"'
+        if self.upload_time:
+            more += f' data-upload-time="{self.upload_time}"'
         if folder == "simple" and dist.python:
             more += f' data-requires-python="{dist.python.replace(">", "&gt;")}"'
         return f'<a href="{href}"{more}>{dist.filename}</a>'

@@ -77,8 +77,8 @@ def a_build(backend, code, ptx=(), version="2.12.0"):
 
 @pytest.mark.parametrize(("card", "backend"), [("12.1", "cu130"), ("12.0", "cu129")])
 def test_a_dgx_spark_prefers_cuda_13(card, backend):
-    builds = [a_build("cu129", ("120",), version=v) for v in ("2.11.0", "2.12.0")]
-    builds.append(a_build("cu130", ("120",)))
+    builds = [a_build("cu129", ("120",), version=v) for v in ("2.9.0", "2.10.0")]
+    builds.append(a_build("cu130", ("120",), version="2.10.0"))
     assert selection.choose(linux(card, driver="580"), Request(), builds).backend == backend
 
 
@@ -94,6 +94,19 @@ def test_ptx_counts_only_with_a_driver_as_new_as_the_toolkit(driver, runs):
     machine = linux("12.0", driver=driver)
     obstacle = rules.gpu_obstacle(a_build("cu128", ("90",), ("90",)), machine.gpus[0], machine)
     assert (obstacle is None) == runs
+
+
+@pytest.mark.parametrize(
+    ("spec", "label"),
+    [("2.13.0", "2.13.0+cu130"), ("2.10.0", "2.10.0+cu128"), ("2.6.0", "2.6.0+cu124")],
+)
+def test_of_one_releases_builds_pypis_cuda_major_wins(spec, label):
+    assert choose(linux("8.6", driver="580"), spec, offline=True).label == label
+
+
+def test_a_card_that_a_machine_file_only_names():
+    machine = linux(driver="580")._replace(gpus=(Gpu("nvidia", "GeForce GTX 1080"),))
+    assert choose(machine, offline=True).label == "2.14.1+cu126"
 
 
 def test_the_hardware_table_in_the_docs():

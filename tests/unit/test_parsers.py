@@ -77,6 +77,11 @@ def test_a_bad_index_url_is_never_quoted(url):
     assert "hunter2" not in str(error.value)
 
 
+@pytest.mark.parametrize("url", ["file://C:/my wheels", "file:///C:\\my wheels\\"])
+def test_a_folder_on_windows_as_people_write_it(url):
+    assert settings.from_table({"index": url}).index_url == "file:///C:/my%20wheels"
+
+
 def test_a_failed_write_loses_nothing(monkeypatch, tmp_path):
     def full(descriptor):
         raise OSError(28, "No space left on device")

@@ -3,7 +3,9 @@
 import pytest
 
 from hatch_torch import HatchTorchError
-from hatch_torch.deliver.planner import KEEP_VERSION, Planner
+from hatch_torch.deliver.invocation import Invocation
+from hatch_torch.deliver.planner import plan_routes
+from hatch_torch.deliver.uv_command import KEEP_VERSION, UvCommand
 from hatch_torch.model.routes import Slot
 from hatch_torch.project.remembered import choose_afresh
 from support.locks import checkout, write_lock, write_project
@@ -23,7 +25,7 @@ def plan(index, monkeypatch):
         monkeypatch.setenv("HATCH_TORCH_MACHINE", machine_file(machine))
         index.forget()
         here = checkout()
-        made = Planner(here).plan()
+        made = plan_routes(here, UvCommand(Invocation()))
         if locked:
             write_lock(made, here.pythons, index, **locked)
         return made

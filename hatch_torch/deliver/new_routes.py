@@ -1,0 +1,175 @@
+"""Planning routes anew: this platform's by its hardware, the others' from what the lock has."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from itertools import product
+
+from hatch_torch.base.errors import IndexFailure
+from hatch_torch.catalog.builds import builds_for, known_backends
+from hatch_torch.deliver import routes_version
+from hatch_torch.deliver.lending import lend
+from hatch_torch.deliver.other_platforms import OtherPlatforms
+from hatch_torch.deliver.plan import Plan
+from hatch_torch.deliver.uv_command import KEEP_VERSION, UvCommand
+from hatch_torch.model import markers
+from hatch_torch.model.results import Choice
+from hatch_torch.model.routes import Route, Routes, Slot
+from hatch_torch.model.versions import allows
+from hatch_torch.project.checkout import Checkout
+from hatch_torch.project.remembered import read_use
+from hatch_torch.resolve import of_project
+from hatch_torch.resolve.requirements import Requirements
+from hatch_torch.resolve.resolver import Resolution, Resolver
+from hatch_torch.resolve.routing import route_for
+from hatch_torch.resolve.torch_index import TorchIndex
+
+
+class NewRoutes:
+    def __init__(
+        self,
+        checkout: Checkout,
+        command: UvCommand,
+        locked: Choice | None,
+        *,
+        project_changed: bool,
+    ) -> None:
+        """`locked` is the lock's build, if that suits this machine."""
+        self.checkout, self.command, self.locked = checkout, command, locked
+        self.outdated = project_changed or command.upgrades
+        self.requirements = of_project.for_lock(
+            checkout.project, checkout.settings, checkout.lock, command.lock_options
+        )
+        self.version = routes_version.current(checkout)
+        self.is_retry = checkout.lock.routes_version == routes_version.PROVISIONAL
+
+    def plan(self) -> Plan:
+        if self.locked and self.checkout.settings.backend == "locked":
+            return self._on_the_locked_backends(self.locked)
+        checkout = self.checkout
+        newest, requirements = self._newest()
+        changes_backend = not self.locked and KEEP_VERSION in os.environ
+        staying = None
+        if (self.locked or changes_backend) and not (self.command.upgrades_torch or self.is_retry):
+            staying = self._at_locked_version(newest, requirements)
+        resolution = staying or newest
+
+        version = routes_version.PROVISIONAL if resolution.is_provisional else self.version
+        routes = self._for_this_platform(resolution, requirements, hold_version=bool(staying))
+        if changes_backend and staying:
+            routes = _pinned(routes, checkout.slot, staying.choice.torch)
+            version = routes_version.PINNED
+        routes.update(self._others(Resolver.after(resolution)).routes(self._backend_for_images()))
+        routes = lend(routes, checkout, resolution)
+
+        choice, accepts = resolution.choice, resolution.choice.bounds
+        if self.locked and self.locked.label == choice.label:
+            kept = f"{choice.label} is what uv.lock has, and it runs here."
+            choice = choice._replace(reasons=(kept, *choice.reasons[1:]))
+        fell_back = checkout.last.fell_back if self.locked_elsewhere else resolution.fell_back
+        if fell_back:
+            choice = choice.warn(fell_back)
+        return Plan(choice, routes, version, accepts, fell_back, resolution.stepped_back)
+
+    def _on_the_locked_backends(self, locked: Choice) -> Plan:
+        """An update bot has no say in the hardware, but what holds torch must follow its change."""
+        resolver = Resolver.of(self.checkout.settings, may_fall_back=False)
+        routes = self._others(resolver).carried_routes()
+        return Plan(locked, routes, self.version, "", self.checkout.last.fell_back)
+
+    def _others(self, resolver: Resolver) -> OtherPlatforms:
+        requirements = self.requirements.settled({})
+        return OtherPlatforms(self.checkout, requirements, resolver, outdated=self.outdated)
+
+    @property
+    def locked_elsewhere(self) -> bool:
+        """On a teammate's mirror, or PyPI after a fallback. That stays until one is named here."""
+        if not self.locked:
+            return False
+        ours = TorchIndex.of(self.checkout.settings)
+        return self.locked.index_url != ours.url(self.locked.backend, self.checkout.machine.os)
+
+    def _newest(self) -> tuple[Resolution, Requirements]:
+        """The newest build here, and the requirements under which that graph is settled."""
+        checkout, settings = self.checkout, self.checkout.settings
+        requirements = self.requirements.preferring(self._backend_to_stay_on())
+        if self.locked and self.locked_elsewhere:
+            resolver = Resolver(TorchIndex.around(self.locked.index_url))
+        else:  # a passing fault must not move a routed lock to PyPI
+            resolver = Resolver.of(settings, may_fall_back=not checkout.locked_route.torch.index)
+
+        for_images, here = self._backend_for_images(), checkout.machine
+        builds = builds_for(here.platform, here.python)
+        if for_images in known_backends() and all(b.backend != for_images for b in builds):
+            requirements = replace(requirements, backend="auto")
+        newest = resolver.resolve(requirements, here)
+        if requirements.backend != self.requirements.backend:
+            note = f"{here.platform} has no {for_images}, so that was locked for Linux alone."
+            newest = replace(newest, choice=newest.choice.warn(note))
+        return newest, requirements.settled(newest.limits)
+
+    def _backend_for_images(self) -> str | None:
+        """A backend named on Windows or macOS is also meant for the Linux images built there."""
+        checkout, named = self.checkout, self.checkout.settings.named_backend
+        if checkout.machine.os == "linux" or named == read_use(checkout.project.root).backend:
+            return None
+        return None if named in ("cpu", "mps") else named
+
+    def _backend_to_stay_on(self) -> str | None:
+        """Neither an edit nor uv's own upgrade is a reason to leave the backend."""
+        torch, command = self.checkout.locked_torch, self.command
+        afresh = self.checkout.wants_fresh_choice or (
+            command.is_our_sync and command.upgrades_torch
+        )
+        return (
+            torch.backend if torch and self.outdated and not afresh and not self.is_retry else None
+        )
+
+    def _at_locked_version(
+        self, newest: Resolution, requirements: Requirements
+    ) -> Resolution | None:
+        """The locked release, if it serves the GPUs and the packages as well as the newest does."""
+        torch = self.checkout.locked_torch
+        if not torch:
+            return None
+        at_locked = requirements.within(f"=={torch.public}")
+        same = Resolver.after(newest).attempt(at_locked, newest.machine)
+        if same is None or not same.serves_as_well_as(newest) or same.faults > newest.faults:
+            return None
+        # Settled requirements know nothing of the steps back that led to them.
+        choice = same.choice.because(*newest.stepped_back)
+        return replace(same, choice=choice, stepped_back=newest.stepped_back)
+
+    def _for_this_platform(
+        self, resolution: Resolution, requirements: Requirements, *, hold_version: bool
+    ) -> Routes:
+        """A lock serves every Python that the project allows, and a backend may lack some."""
+        platform, own = self.checkout.slot
+        choice, resolver = resolution.choice, Resolver.after(resolution)
+        free = requirements.preferring(choice.backend)
+        wanted = free.within(f"=={choice.torch}") if hold_version else free
+
+        routes = {self.checkout.slot: route_for(resolution)}
+        for minor in self.checkout.pythons:
+            slot = Slot(platform, minor)
+            machine = resolution.machine._replace(python=slot.python)
+            if minor < own:
+                older = resolver.attempt(wanted, machine) or resolver.attempt(free, machine)
+                if older:
+                    routes[slot] = route_for(older)
+            elif minor > own:
+                newer = resolver.attempt(wanted, machine)
+                if newer and newer.choice.index_url == choice.index_url:
+                    routes[slot] = route_for(newer)
+                else:  # no wheel for a new Python yet: uv does not mind, and a fork is saved
+                    routes[slot] = routes[Slot(platform, minor - 1)]
+        return routes
+
+
+def _pinned(routes: Routes, own: Slot, torch: str) -> Routes:
+    """uv does not carry a version from one index to another unless it is pinned."""
+    return {
+        slot: route.with_spec("torch", f"=={torch}") if route == routes[own] else route
+        for slot, route in routes.items()
+    }

@@ -1,0 +1,1 @@
+"""Finding out what the whole dependency graph holds, from uv, from pip, or from the table."""

@@ -1,0 +1,131 @@
+"""A graph without a resolver: the project's own requirements, and the table of extensions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from hatch_torch.catalog import extensions
+from hatch_torch.catalog.stack import STACK
+from hatch_torch.model import markers
+from hatch_torch.model.backends import named_in
+from hatch_torch.model.routes import Slot
+from hatch_torch.model.versions import allows, intersect, some_version, without_local
+from hatch_torch.project.project import Project
+from hatch_torch.resolve.graph.types import (
+    ELSEWHERE,
+    Dependency,
+    Graph,
+    Limits,
+    Scope,
+    Unresolved,
+)
+
+
+class Line(NamedTuple):
+    requirement: Requirement
+    scope: Scope
+
+    @property
+    def name(self) -> str:
+        return canonicalize_name(self.requirement.name)
+
+    def applies(self, slot: Slot) -> bool:
+        values = {**markers.environment(slot.platform, slot.python), "extra": self.scope or ""}
+        return not self.requirement.marker or self.requirement.marker.evaluate(values)
+
+
+def parse_lines(texts: Iterable[object], scope: Scope = None) -> Iterator[Line]:
+    for text in texts:
+        try:
+            requirement = Requirement(str(text))
+        except InvalidRequirement:  # the installer reports it
+            continue
+        extra = re.search(r'extra == "([^"]+)"', str(requirement.marker))
+        yield Line(requirement, extra[1] if extra else scope)
+
+
+@dataclass(frozen=True)
+class Declared:
+    lines: tuple[Line, ...]
+    sourced: frozenset[str] = frozenset()  # the names with a source of their own
+    guess_versions: bool = True  # take each extension at the newest release that could do
+
+    @classmethod
+    def of(
+        cls, project: Project, packages: Iterable[str] = (), sourced: Iterable[str] = ()
+    ) -> Declared:
+        lines = [*parse_lines(project.dependencies), *parse_lines(packages)]
+        for extra, texts in project.extras.items():
+            lines += parse_lines(texts, canonicalize_name(extra))
+        own = {*project.dependencies, *(text for ts in project.extras.values() for text in ts)}
+        lines += parse_lines(sorted(set(project.every_requirement) - own), ELSEWHERE)
+        return cls(tuple(lines), frozenset(sourced))
+
+    def constrained(self, constraints: Iterable[str]) -> Declared:
+        """A constraint counts for the packages that are required anyway."""
+        scopes = {line.name: line.scope for line in self.lines}
+        found = (line for line in parse_lines(constraints) if line.name in scopes)
+        return replace(
+            self, lines=(*(x._replace(scope=scopes[x.name]) for x in found), *self.lines)
+        )
+
+    def guess(self) -> Declared:
+        return replace(self, guess_versions=False)
+
+    def graph(self, slot: Slot, limits: Limits) -> Graph:
+        graph: Graph = {}
+        for line in self.lines:
+            if line.applies(slot):
+                graph[line.name] = self._merged(line, graph.get(line.name))
+        if not self.guess_versions:
+            return graph
+        stack = {name: graph[name].spec for name in STACK if name in graph}
+        stack["torch"] = intersect(stack.get("torch", ""), limits.get("torch", ""))
+        for name, dependency in graph.items():
+            if extensions.releases_of(name) and not dependency.has_own_source:
+                graph[name] = _at_newest_release(dependency, limits.get(name, ""), stack)
+                for member, spec in graph[name].stack.items():
+                    stack[member] = intersect(stack.get(member, ""), spec)
+        return graph
+
+    def _merged(self, line: Line, earlier: Dependency | None) -> Dependency:
+        requirement = line.requirement
+        spec = without_local(str(requirement.specifier))
+        if earlier:  # of two extras that conflict, the first counts
+            narrower = intersect(earlier.spec, spec)
+            spec = narrower if some_version(narrower) else earlier.spec
+            return replace(earlier, spec=spec, scopes=earlier.scopes | {line.scope})
+        return Dependency(
+            line.name,
+            spec=spec,
+            scopes=frozenset({line.scope}),
+            has_own_source=bool(requirement.url) or line.name in self.sourced,
+            backend=named_in(requirement.url or str(requirement.specifier)),
+        )
+
+
+def _at_newest_release(dependency: Dependency, limit: str, stack: dict[str, str]) -> Dependency:
+    """The newest release that the table knows and `stack` allows, as a resolver would take it."""
+    spec = intersect(dependency.spec, limit)
+    for version in _candidates(dependency.name, spec):
+        run = extensions.facts_for(dependency.name, version)
+        # A release past the table has most likely moved its pins.
+        needs = run.stack if run and version <= run.last else {}
+        if all(some_version(intersect(stack.get(name, ""), need)) for name, need in needs.items()):
+            return replace(dependency, version=version, stack=needs, is_compiled=True)
+    if limit:
+        raise Unresolved(f"No known release of {dependency.name} fits {spec}.")
+    return dependency
+
+
+def _candidates(name: str, spec: str) -> list[Version]:
+    known = {version for run in extensions.releases_of(name) for version in (run.first, run.last)}
+    fitting = sorted((version for version in known if allows(spec, version)), reverse=True)
+    return fitting or list(filter(None, [some_version(spec)]))

@@ -1,0 +1,136 @@
+"""The build of torch that suits one resolved graph best, and the packages that it still fails."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from hatch_torch.base.errors import Refusal
+from hatch_torch.catalog.stack import COMPANIONS
+from hatch_torch.model.backends import cuda_major
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.needs import Need, merged_specs
+from hatch_torch.model.versions import allows, intersect
+from hatch_torch.resolve.demands import Demand, demands_in, has_code_for
+from hatch_torch.resolve.graph.types import Dependency, Graph, Limits
+from hatch_torch.resolve.prebuilt import Wheel, from_torch_index
+from hatch_torch.resolve.requirements import Requirements
+from hatch_torch.resolve.resolution import Resolution
+
+Choose = Callable[[Requirements], Resolution]  # with no regard to the graph
+
+
+@dataclass(frozen=True)
+class Match:
+    graph: Graph
+    limits: Limits
+    resolution: Resolution
+    wheels: dict[str, Wheel]  # from `sources`
+    unmet: list[Demand]
+
+    @property
+    def failures(self) -> list[Demand]:
+        return [demand for demand in self.unmet if not demand.is_optional]
+
+
+def is_met(demand: Demand, resolution: Resolution) -> bool:
+    if not allows(demand.tie, resolution.version):
+        return False
+    # A machine with no GPU may install anything, and a Mac's wheels have no CUDA.
+    if not demand.cuda or resolution.choice.device in ("cpu", "mps"):
+        return True
+    same_major = demand.cuda == cuda_major(resolution.choice.backend)
+    if same_major and has_code_for(demand.oldest_card, resolution.machine):
+        return True
+    return from_torch_index(demand.package, resolution) is not None
+
+
+class Matcher:
+    def __init__(self, choose: Choose, requirements: Requirements, machine: Machine) -> None:
+        self.choose, self.requirements, self.machine = choose, requirements, machine
+
+    def match(self, graph: Graph, limits: Limits) -> Match:
+        """Raises Refusal if no build runs here within what the packages declare."""
+        demands = demands_in(graph, self.machine)
+        wanted, base = self._within_declared(demands, graph)
+        for demand in demands:
+            tied = wanted.holding([Need("torch", demand.tie)]) if demand.tie else None
+            if tied and not demand.is_optional and (found := self._attempt(tied, base)):
+                wanted, base = tied, found
+
+        majors = {demand.cuda for demand in demands if base.choice.device == "cuda"}
+        matches = []
+        for major in (None, *sorted(filter(None, majors), reverse=True)):
+            on_major = replace(wanted, cuda=major)
+            if found := self._attempt(on_major, base):
+                found, wheels = self._with_prebuilt(on_major, found, graph)
+                found = replace(found, demands=tuple(demands), limits=limits)
+                unmet = [demand for demand in demands if not is_met(demand, found)]
+                matches.append(Match(graph, limits, found, wheels, unmet))
+        return max(matches, key=_merit)
+
+    def _within_declared(
+        self, demands: Iterable[Demand], graph: Graph
+    ) -> tuple[Requirements, Resolution]:
+        holds = [Need(name, spec) for demand in demands for name, spec in demand.stack.items()]
+        holds += [Need(name) for name in COMPANIONS if name in graph]
+        wanted = self.requirements.holding(holds)
+        with contextlib.suppress(Refusal):
+            return wanted, self.choose(wanted)
+        # The catalog or the index may know less of a companion than the default index does.
+        wanted = self.requirements.holding(need for need in holds if need.name == "torch")
+        companions = merged_specs(need for need in holds if need.name != "torch")
+        resolution = self.choose(wanted)
+        return wanted, replace(resolution, holds={**resolution.holds, **companions})
+
+    def _attempt(self, requirements: Requirements, base: Resolution) -> Resolution | None:
+        if requirements.request_for(self.machine) == base.request:
+            return base
+        try:
+            found = self.choose(requirements)
+        except Refusal:
+            return None
+        found = replace(found, holds={**base.holds, **found.holds})
+        return found if found.serves_as_well_as(base) else None  # no package is worth a GPU
+
+    def _with_prebuilt(
+        self, wanted: Requirements, base: Resolution, graph: Graph
+    ) -> tuple[Resolution, dict[str, Wheel]]:
+        """Step torch back to a build that the `sources` have wheels for, for as many as can be."""
+        sources = wanted.sources
+        packages = [graph[name] for name in sources.templates if name in graph] if sources else []
+        served: list[Dependency] = []
+        resolution = base
+        wheels: dict[str, Wheel] = {}
+        for package in (package for package in packages if not package.has_own_source):
+            if found := self._first_with_wheels(wanted, base, [*served, package]):
+                served.append(package)
+                resolution, wheels = found
+        if wheels:  # nothing in their metadata need keep torch where they were built for
+            held = intersect(resolution.holds.get("torch", ""), f"=={resolution.version}")
+            resolution = replace(resolution, holds={**resolution.holds, "torch": held})
+        return resolution, wheels
+
+    def _first_with_wheels(
+        self, wanted: Requirements, base: Resolution, packages: list[Dependency]
+    ) -> tuple[Resolution, dict[str, Wheel]] | None:
+        candidate: Resolution | None = base
+        while candidate and wanted.sources:
+            wheels = {}
+            for package in packages:
+                if not (wheel := wanted.sources.find(package, candidate)):
+                    break
+                wheels[package.name] = wheel
+            else:
+                return candidate, wheels
+            if candidate.choice.label in dict(wanted.ruled_out):  # a Mac's CPU is its MPS build
+                break
+            wanted = wanted.without(candidate.choice.label, f"has no prebuilt {package.name}")
+            candidate = self._attempt(wanted, base)
+        return None
+
+
+def _merit(match: Match) -> tuple[object, ...]:
+    """torch steps back for a package that would fail, and not for one that would only be slower."""
+    return -len(match.failures), len(match.wheels), match.resolution.version, -len(match.unmet)

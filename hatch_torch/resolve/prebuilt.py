@@ -1,0 +1,89 @@
+"""Extensions that have a wheel for each backend: on the PyTorch index, or where `sources` says."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from packaging.version import Version
+
+from hatch_torch.base.errors import HatchTorchError, IndexFailure
+from hatch_torch.catalog.extensions import ON_TORCH_INDEX, PLACEHOLDERS
+from hatch_torch.index.wheels import File, newest_first
+from hatch_torch.model.routes import Index
+from hatch_torch.project.settings import source_urls
+from hatch_torch.resolve.graph.types import Dependency
+from hatch_torch.resolve.resolution import Resolution
+from hatch_torch.resolve.stack import StackFiles
+
+if TYPE_CHECKING:
+    from hatch_torch.index.reader import Reader
+
+# As in +cu.12.8.torch.2.11, +cu12torch2.8cxx11abiTRUE and +pt213cu130.
+_TORCH_IN_LOCAL = re.compile(r"(?:torch\.?|pt)(\d)\.?(\d+)")
+
+
+@dataclass(frozen=True)
+class Wheel:
+    index: Index
+    file: File
+
+
+def on_torch_index(package: Dependency, resolution: Resolution) -> list[File]:
+    """Every release of a package that the chosen backend has for this machine, newest first."""
+    if package.name not in ON_TORCH_INDEX or package.has_own_source or not resolution.is_listed:
+        return []
+    files = StackFiles(resolution).fitting(package.name, package.spec)
+    return [file for file in files if file.backend in ("", resolution.choice.backend)]
+
+
+def from_torch_index(package: Dependency, resolution: Resolution) -> Wheel | None:
+    """The backend's own build of the release that the graph has."""
+    files, stack = on_torch_index(package, resolution), StackFiles(resolution)
+    if package.version and package.name not in PLACEHOLDERS:
+        files = [file for file in files if file.public == Version(package.version.public)]
+    file = next(filter(stack.accepts_the_choice, files), None)
+    if file is None:
+        return None
+    return Wheel(resolution.index.for_route(resolution.choice.backend, resolution.machine.os), file)
+
+
+class Sources:
+    """The `sources` setting. Only the hosts that it names are asked."""
+
+    def __init__(self, templates: Mapping[str, str], keep: Mapping[str, str]) -> None:
+        """`keep` has the locked releases, which stay wherever they can."""
+        self.templates, self.keep = templates, keep
+        self._reader: Reader | None = None
+
+    def find(self, package: Dependency, resolution: Resolution) -> Wheel | None:
+        template = self.templates[package.name]
+        for url in source_urls(template, resolution.choice.backend, resolution.version):
+            files, flat = self._listing(url, package.name)
+            wheels = [
+                f for f in newest_first(files, resolution.machine, package.spec) if f.is_wheel
+            ]
+            wheels.sort(key=lambda file: str(file.public) != self.keep.get(package.name))
+            for file in wheels:
+                if not file.version.is_prerelease and _is_built_for(file, resolution):
+                    return Wheel(Index(url, flat), file)
+        return None
+
+    def _listing(self, url: str, name: str) -> tuple[list[File], bool]:
+        from hatch_torch.index.reader import Reader
+
+        self._reader = self._reader or Reader()
+        try:
+            return self._reader.page(url, name)
+        except IndexFailure as failure:  # which is no reason to give up the PyTorch index
+            step = f"Try again later, or correct the source of {name} in `sources`."
+            raise HatchTorchError(f"{failure.cause}. {step}") from None
+
+
+def _is_built_for(file: File, resolution: Resolution) -> bool:
+    named = _TORCH_IN_LOCAL.search(file.version.local or "")
+    if named:
+        return (int(named[1]), int(named[2])) == resolution.version.release[:2]
+    return StackFiles(resolution).accepts_the_choice(file)

@@ -1,0 +1,62 @@
+"""What comes out of a resolution."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from packaging.version import Version
+
+from hatch_torch.index.wheels import File
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.results import PYPI, Choice
+from hatch_torch.model.routes import Index
+from hatch_torch.resolve.torch_index import TorchIndex
+from hatch_torch.selection.request import Request
+
+if TYPE_CHECKING:
+    from hatch_torch.resolve.demands import Demand
+    from hatch_torch.resolve.graph.types import Limits, Scope
+
+
+@dataclass(frozen=True)
+class Extension:
+    """A package outside the stack that must be bounded or routed for the chosen build."""
+
+    name: str
+    spec: str
+    scopes: frozenset[Scope]
+    index: Index | None = None
+    file: File | None = None
+
+
+@dataclass(frozen=True)
+class Resolution:
+    choice: Choice
+    machine: Machine
+    request: Request
+    index: TorchIndex
+    fell_back: str | None = None  # why `index` is PyPI, if the PyTorch index was wanted
+    is_provisional: bool = False  # a page that should be there was absent, so ask again
+
+    # What the dependency graph added
+    demands: tuple[Demand, ...] = ()
+    holds: Mapping[str, str] = field(default_factory=dict)  # on the stack, by other packages
+    limits: Limits = field(default_factory=dict)  # under which the graph fits this machine
+    extensions: tuple[Extension, ...] = ()
+    faults: int = 0  # how many packages will fail beside this build
+    stepped_back: tuple[str, ...] = ()  # the reasons that tell of a departure from plain uv
+
+    @property
+    def version(self) -> Version:
+        return Version(self.choice.torch)
+
+    def serves_as_well_as(self, other: Resolution) -> bool:
+        ours, theirs = self.choice, other.choice
+        return ours.device == theirs.device and ours.left_out == theirs.left_out
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether its files can be named, rather than only its version bounded."""
+        return self.choice.index_url != PYPI and self.index.can_list
