@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
-from itertools import product
 
-from hatch_torch.base.errors import IndexFailure
 from hatch_torch.catalog.builds import builds_for, known_backends
 from hatch_torch.deliver import routes_version
 from hatch_torch.deliver.lending import lend
 from hatch_torch.deliver.other_platforms import OtherPlatforms
 from hatch_torch.deliver.plan import Plan
 from hatch_torch.deliver.uv_command import KEEP_VERSION, UvCommand
-from hatch_torch.model import markers
 from hatch_torch.model.results import Choice
-from hatch_torch.model.routes import Route, Routes, Slot
-from hatch_torch.model.versions import allows
+from hatch_torch.model.routes import Routes, Slot
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.remembered import read_use
 from hatch_torch.resolve import of_project

@@ -10,6 +10,8 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from packaging.version import Version
+
 from hatch_torch.base.errors import HatchTorchError, suggest
 from hatch_torch.base.files import PathLike
 from hatch_torch.base.variables import is_set

@@ -97,7 +97,8 @@ def test_an_update_bot_moves_torch_with_the_package_on_the_teams_backend(box):
 
 def test_a_failed_or_offline_resolve_keeps_the_lock_with_a_warning(box):
     box.default.max_age = box.index.max_age = 600
-    box.project(["vllm", "six"]).uv("sync")
+    box.project(["vllm"]).uv("sync")
+    box.uv("add", "--raw", "six")  # when uv locks a second time, it reads other wheels' metadata
     box.replace('"six"', '"six>=1"')
     assert "routes in uv.lock were kept" in box.ht("sync", "--offline").stderr
     box.commit().clone("mate").uv("sync", "--locked")

@@ -92,4 +92,5 @@ class UvLock:
                 return Unresolved(redacted(result.stderr.strip()))
             lock = Lock(folder / "uv.lock")
         members = [member.name for member in self.project.family]
+        members += [scratch.stack_holder(name) for name in members]
         return LockedGraph(lock, own=self.project.name, members=members, sourced=self.sourced)

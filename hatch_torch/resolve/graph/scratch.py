@@ -32,16 +32,14 @@ def write_workspace(
     top, *others = [member for member in project.family if member.name != SELECTOR_NAME]
     members = {f"members/{number}": member for number, member in enumerate(others)}
     for place, member in members.items():
-        _write(folder / place, _without_us(member))
+        _write(folder / place, _with_the_stack_last(_without_us(member), folder / place))
 
-    root = _without_us(top)
+    root = _with_the_stack_last(_without_us(top), folder)
     uv = root["tool"]["uv"]
     uv["workspace"] = {"members": list(members)}
     uv["constraint-dependencies"] = [*uv.get("constraint-dependencies", []), *constraints]
     for name in stubbed:
-        stub = {"project": {"name": name, "version": "0"}, "tool": {"uv": {"package": False}}}
-        _write(folder / "stubs" / name, stub)
-        uv["sources"][name] = {"path": f"stubs/{name}"}
+        uv["sources"][name] = _write_stub(folder, name)
         uv["override-dependencies"] = [*uv.get("override-dependencies", []), name]
     _write(folder, root)
     for name in _FILES_COPIED:
@@ -52,16 +50,15 @@ def write_workspace(
 def write_preferences(folder: Path, lock: Lock, *, routed: Collection[str]) -> None:
     """A lock with no edges, from which uv takes the versions to keep.
 
-    The stack is left out, since it is about to be chosen. A `routed` package counts as the
-    default index's.
+    The stack and each `routed` package count as the default index's.
     """
     packages = []
     for entry in lock.packages:
         name, source = entry["name"], entry.get("source", {})
-        if name in STACK or "version" not in entry or not {"registry", "git"} & set(source):
+        if "version" not in entry or not {"registry", "git"} & set(source):
             continue
         kept = {key: entry[key] for key in ("name", "version", "source")}
-        if name in routed and lock.default_registry:
+        if (name in STACK or name in routed) and lock.default_registry:
             kept["version"] = without_local(entry["version"])
             kept["source"] = {"registry": lock.default_registry}
         if kept not in packages:
@@ -76,8 +73,30 @@ def _write(folder: Path, pyproject: dict[str, Any]) -> None:
     (folder / "pyproject.toml").write_text(tomlkit.dumps(pyproject), encoding="utf-8")
 
 
+def _write_stub(folder: Path, name: str, dependencies: Iterable[str] = ()) -> dict[str, str]:
+    """Returns its source."""
+    table = {"name": name, "version": "0", "dependencies": list(dependencies)}
+    _write(folder / "stubs" / name, {"project": table, "tool": {"uv": {"package": False}}})
+    return {"path": f"stubs/{name}"}
+
+
+def _with_the_stack_last(pyproject: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """One level down, uv meets the stack late, and fits it to the others and not them to it."""
+    table, sources = pyproject.get("project", {}), pyproject["tool"]["uv"]["sources"]
+    movable = set(STACK) - set(map(name_of, sources))
+    if moved := [line for line in table.get("dependencies", ()) if name_of(line) in movable]:
+        name = stack_holder(table["name"])
+        sources[name] = _write_stub(folder, name, moved)
+        table["dependencies"] = [*(x for x in table["dependencies"] if x not in moved), name]
+    return pyproject
+
+
+def stack_holder(member: str) -> str:
+    return f"{member}-torch-stack"
+
+
 def _lines(lines: Iterable[Any]) -> list[Any]:
-    own = (line for line in lines if is_users_own(line))
+    own = filter(is_users_own, lines)
     return [without_local(line) if name_of(line) in STACK else line for line in own]
 
 
