@@ -27,6 +27,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--offline": _flag("make no connection"),
     "--selector": _flag("keep the hook in a sub-project, so that nothing is published"),
     "--shared-lock": _flag("lock several backends side by side"),
+    "--plain": _flag("with --shared-lock: no forwarding package, so uv needs `hatch-torch env`"),
+    "--convert": _flag("replace the project's own choice of backend by extras or groups"),
     "--dry-run": _flag("print the diff and change nothing"),
     "--torch": {"metavar": "SPEC", "help": "a version specifier, such as '>=2.4'"},
     "--gpu": {"metavar": "ARCH", "help": "a compute capability, a gfx target or a card's name"},
@@ -39,7 +41,7 @@ _COMMANDS = {
     "init": _Command(
         "adopt",
         "add hatch-torch to this project",
-        ("--selector", "--shared-lock", "--dry-run", "--offline"),
+        ("--selector", "--shared-lock", "--plain", "--convert", "--dry-run", "--offline"),
     ),
     "remove": _Command("adopt", "take hatch-torch out of this project", ("--dry-run",)),
     "detect": _Command("detect", "print this machine's hardware", ("--capture", "--json")),

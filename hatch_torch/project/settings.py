@@ -29,7 +29,8 @@ from hatch_torch.selection.request import Request
 
 TABLE = "tool.hatch.metadata.hooks.torch"
 MODES = ("auto", "locked", "none")
-VARIABLES = ("HATCH_TORCH_BACKEND", "HATCH_TORCH_INDEX", "HATCH_TORCH_MACHINE")
+UV_BACKEND = "UV_TORCH_BACKEND"
+VARIABLES = ("HATCH_TORCH_BACKEND", "HATCH_TORCH_INDEX", "HATCH_TORCH_MACHINE", UV_BACKEND)
 
 
 class Settings(NamedTuple):
@@ -52,10 +53,10 @@ class Settings(NamedTuple):
     def named_backend(self) -> str | None:
         return None if self.backend in MODES else self.backend
 
-    def check_supported(self) -> None:
+    def check_supported(self, named_by: str = "") -> None:
         if self.named_backend and not Request(backends=self.backends).supports(self.backend):
             raise HatchTorchError(
-                f"This project does not support the backend {self.backend}. "
+                f"This project does not support the backend {self.backend}{named_by}. "
                 f"Choose among its `backends`: {', '.join(self.backends)}."
             )
 
@@ -78,6 +79,12 @@ def parse_backend(value: Any, others: tuple[str, ...] = MODES) -> str:
     known = known_backends()
     if name in known or name in others:
         return name
+    if name in ("cuda", "rocm"):
+        of_that_kind = sorted((b for b in known if device_of(b) == name), key=toolkit, reverse=True)
+        otherwise = ", or 'auto' for the best that runs here" if "auto" in others else ""
+        raise ValueError(
+            f"{name!r} is a kind of backend. Name one of {', '.join(of_that_kind)}{otherwise}."
+        )
     if is_backend(name):
         newest = max(toolkit(b) for b in known if device_of(b) == device_of(name))
         if newest < toolkit(name) < (newest[0] + 2,):
@@ -175,7 +182,10 @@ def from_table(table: Any) -> Settings:
 def load_settings(
     root: PathLike | None = None, table: Any = None, *, offline: bool = False
 ) -> Settings:
-    """A variable beats `use`, which beats the table. `root` is the folder with the hook."""
+    """A variable beats `use`, which beats the table, which beats uv's own variable.
+
+    `root` is the folder with the hook.
+    """
     settings = from_table({} if table is None else table)
     used = read_use(root) if root else Use()
     if used.backend or used.machine:
@@ -184,13 +194,17 @@ def load_settings(
     for variable, key in (("HATCH_TORCH_BACKEND", "backend"), ("HATCH_TORCH_INDEX", "index")):
         if value := os.environ.get(variable, "").strip():
             given[variable] = (key, value)
+    ours_is_set = "HATCH_TORCH_BACKEND" in given or "backend" in (table or {})
+    for_uv = os.environ.get(UV_BACKEND, "").strip()
+    if for_uv and not (ours_is_set or used.backend or used.machine):
+        given[UV_BACKEND] = ("backend", for_uv)
     machine_file = os.environ.get("HATCH_TORCH_MACHINE", "").strip()
     settings = settings._replace(
         **_parse(given),
         machine_file=_locate(machine_file) if machine_file else None,
         offline=offline or is_set("UV_OFFLINE") or is_set("PIP_NO_INDEX"),
     )
-    settings.check_supported()
+    settings.check_supported(f", which {UV_BACKEND} names" if UV_BACKEND in given else "")
     return settings
 
 
