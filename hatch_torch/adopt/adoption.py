@@ -13,3 +13,4 @@ class Adoption(NamedTuple):
     requirement: str  # on hatch-torch itself
     mirror: str | None  # of the PyTorch index, which the hand-written routing used
     settings: Settings
+    plain: bool = False  # `init --plain`, for a shared lock

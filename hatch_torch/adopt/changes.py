@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
+import shutil
 from pathlib import Path
 
 from hatch_torch.adopt import undo
 from hatch_torch.adopt.editor import Document
 from hatch_torch.base import files
 from hatch_torch.base.log import redacted
+from hatch_torch.project import folder
 from hatch_torch.project.project import Project
 
 
@@ -21,15 +24,25 @@ class Changes:
 
     def document(self, name: str = "pyproject.toml") -> Document:
         if name not in self._documents:
-            self._documents[name] = Document(self.root / name)
+            replaced = self._replaced.pop(name, None)
+            self._documents[name] = Document(self.root / name, start_empty=replaced == b"")
         return self._documents[name]
 
+    def write(self, name: str, content: str) -> None:
+        """Replace a whole file. One with no content is deleted."""
+        self._documents.pop(name, None)
+        self._replaced[name] = content.encode()
+
     def delete(self, name: str) -> None:
-        self._replaced[name] = b""
+        self.write(name, "")
 
     def project(self) -> Project:
         """The project as the edits so far would leave it."""
-        return Project(self.root, {doc.path: doc.data for doc in self._documents.values()})
+        unsaved = {document.path: document.data for document in self._documents.values()}
+        for name, data in self._replaced.items():
+            if name.endswith(".toml"):
+                unsaved[self.root / name] = files.parse_toml(data.decode("utf-8-sig"))
+        return Project(self.root, unsaved)
 
     def _on_disk(self, name: str) -> bytes:
         path = self.root / name
@@ -69,11 +82,16 @@ class Changes:
             entries[name] = undo.entry_for(before, data)
         undo.store(self.root, entries)
 
-    def apply(self) -> None:
+    def apply(self, *, removing: bool = False) -> None:
+        """In an order that, if cut short, never leaves the root naming a file that is not there."""
         pending = self.pending()
-        # The root's pyproject.toml refers to the others, so it goes last.
-        for name in sorted(pending, key=lambda name: name == "pyproject.toml"):
-            if pending[name] or name == "hatch.toml":
-                files.write(self.root / name, pending[name])
-            else:
-                (self.root / name).unlink()
+        written = [name for name, data in pending.items() if data or name == "hatch.toml"]
+        for name in sorted(written, key=lambda name: (name == "pyproject.toml") != removing):
+            files.write(self.root / name, pending[name])
+        for name in pending.keys() - written:
+            (self.root / name).unlink()
+            for parent in list(Path(name).parents)[:-1]:
+                folder.delete(self.root / parent)
+                shutil.rmtree(self.root / parent / "__pycache__", ignore_errors=True)
+                with contextlib.suppress(OSError):  # it holds something else
+                    (self.root / parent).rmdir()

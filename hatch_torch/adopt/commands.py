@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Protocol
 
-from hatch_torch.adopt import hook, selector, shared_lock
+from hatch_torch.adopt import hook, in_place, selector, shared_lock
 from hatch_torch.adopt.adoption import Adoption
 from hatch_torch.adopt.changes import Changes
 from hatch_torch.adopt.migrate import migrate
@@ -32,10 +32,13 @@ _EDITORS: dict[Layout, _Editor] = {
     Layout.HOOK: hook,
     Layout.SELECTOR: selector,
     Layout.SHARED_LOCK: shared_lock,
+    Layout.IN_PLACE: in_place,
 }
 
 
-def plan_init(project: Project, wanted: Layout | None, *, offline: bool) -> tuple[Changes, Layout]:
+def plan_init(
+    project: Project, wanted: Layout | None, *, offline: bool, plain: bool = False
+) -> tuple[Changes, Layout]:
     _check_adoptable(project)
     present = project.layout
     if present and wanted and present is not wanted:
@@ -49,7 +52,8 @@ def plan_init(project: Project, wanted: Layout | None, *, offline: bool) -> tupl
     mirror = None if present is Layout.SHARED_LOCK else migrate(changes, project)
     settings = project.with_the_hook.settings(offline=offline)
     settings = settings._replace(index_url=settings.index_url or mirror)
-    _EDITORS[layout].add(changes, Adoption(changes.project(), requirement, mirror, settings))
+    adoption = Adoption(changes.project(), requirement, mirror, settings, plain)
+    _EDITORS[layout].add(changes, adoption)
     if not present:
         changes.notes += [*_warnings(project, layout, requirement), _EDITORS[layout].ADVICE]
     return changes, layout

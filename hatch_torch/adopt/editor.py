@@ -57,9 +57,9 @@ def _table_ends(lines: list[str]) -> dict[tuple[str, ...], int]:
 
 
 class Document:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, start_empty: bool = False) -> None:
         self.path = path
-        exists = path.is_file()
+        exists = path.is_file() and not start_empty
         self.data: dict[str, Any] = read_toml(path) if exists else {}
         self._original = read_text(path) if exists else ""
         self._text = self._original.replace("\r\n", "\n")

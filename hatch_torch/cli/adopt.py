@@ -25,7 +25,9 @@ def _wanted_layout(args: Namespace) -> Layout | None:
 
 def init(args: Namespace) -> int:
     project = require_project().workspace
-    changes, layout = commands.plan_init(project, _wanted_layout(args), offline=args.offline)
+    changes, layout = commands.plan_init(
+        project, _wanted_layout(args), offline=args.offline, plain=getattr(args, "plain", False)
+    )
     names = ", ".join(changes.pending())
     if not names:
         _show(
@@ -48,7 +50,7 @@ def remove(args: Namespace) -> int:
         print("Nothing to remove: this project does not use hatch-torch.")
         return 0
     if not args.dry_run:
-        changes.apply()
+        changes.apply(removing=True)
         commands.delete_generated_files(project.root)
     _show(
         changes, dry_run=args.dry_run, done="Removed hatch-torch. Run `uv lock` if you have a lock."

@@ -12,10 +12,11 @@ from typing import NamedTuple
 from hatch_torch.base import processes
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.variables import is_set
-from hatch_torch.deliver import shared_lock
+from hatch_torch.deliver import in_place, shared_lock
 from hatch_torch.deliver.uv_command import KEEP_VERSION, SYNC_ARGUMENTS
 from hatch_torch.environment.discover import find_environment
 from hatch_torch.install.damage import damaged_packages
+from hatch_torch.install.in_place import sync_in_place
 from hatch_torch.install.installers import find_uv
 from hatch_torch.project import folder
 from hatch_torch.project.checkout import Checkout
@@ -74,6 +75,8 @@ def variables(project: Project) -> dict[str, str]:
         }
     if settings.backend == "none":
         return {}
+    if project.layout is Layout.IN_PLACE:
+        return in_place.pick(checkout).choice.env
     if locked := locked_choice(checkout):
         return locked.env
     requirements = Requirements.of_checkout(checkout)
@@ -91,6 +94,8 @@ def sync(project: Project, arguments: SyncArguments) -> Synced:
     settings = project.settings(offline=arguments.offline)
     checkout = Checkout(project, settings, project_python(project, arguments.python))
     run = _sync_shared_lock if project.layout is Layout.SHARED_LOCK else _sync_through_the_hook
+    if project.layout is Layout.IN_PLACE:
+        run = _sync_in_place
     synced = run(uv, checkout, arguments)
     if synced.status == 0 and (damaged := _damaged(project, arguments)):
         again = [f"--reinstall-package={name}" for name in damaged]
@@ -107,6 +112,10 @@ def _damaged(project: Project, arguments: SyncArguments) -> list[str]:
         return damaged_packages(find_environment(str(venv)))
     except HatchTorchError:
         return []
+
+
+def _sync_in_place(uv: str, checkout: Checkout, arguments: SyncArguments) -> Synced:
+    return Synced(*sync_in_place(uv, checkout, arguments))
 
 
 def _sync_shared_lock(uv: str, checkout: Checkout, arguments: SyncArguments) -> Synced:

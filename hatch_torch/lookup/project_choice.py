@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from hatch_torch.catalog.builds import known_releases
 from hatch_torch.catalog.stack import INDEX_ONLY, STACK
-from hatch_torch.deliver import shared_lock
+from hatch_torch.deliver import in_place, shared_lock
 from hatch_torch.model.results import Choice
 from hatch_torch.model.routes import Route
 from hatch_torch.model.versions import allows
@@ -25,6 +25,8 @@ def checkout_of(project: Project, *, offline: bool) -> Checkout:
 def choose(checkout: Checkout, resolver: Resolver) -> tuple[Choice, list[Demand]]:
     """The choice, and the demands that had a say in it."""
     project = checkout.project
+    if project.layout is Layout.IN_PLACE:
+        return in_place.pick(checkout).choice, []
     is_shared = project.layout is Layout.SHARED_LOCK and checkout.lock.path.is_file()
     if is_shared and (picked := shared_lock.pick(checkout)):
         return picked.because("This is the best of the builds in the shared lock."), []

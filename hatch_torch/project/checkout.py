@@ -6,6 +6,7 @@ from functools import cached_property
 
 from hatch_torch.model import problems
 from hatch_torch.model.machine import Machine
+from hatch_torch.model.needs import Need
 from hatch_torch.model.results import Choice
 from hatch_torch.model.routes import Route, Routes, Slot
 from hatch_torch.project.lock import Lock, LockedPackage
@@ -20,10 +21,13 @@ class Checkout:
         """`python` is the environment's, which counts for more than a Machine file's."""
         self.project, self.settings = project, settings
         self.last = read_last(project.root)
-        self.needs = project.needs(settings.packages)
         machine = self._with_remembered_gpus(settings.find_machine())
         self.machine = machine._replace(python=python or machine.python)
         self.slot = Slot.of(self.machine)
+
+    @cached_property
+    def needs(self) -> list[Need]:
+        return self.project.needs(self.settings.packages)
 
     def _with_remembered_gpus(self, found: Machine) -> Machine:
         """A sync on a login node, or in a container, must not undo the choice for a GPU."""

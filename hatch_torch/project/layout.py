@@ -1,4 +1,4 @@
-"""The three ways in which a project can carry hatch-torch."""
+"""The ways in which a project can carry hatch-torch."""
 
 from __future__ import annotations
 
@@ -19,10 +19,11 @@ class Layout(enum.Enum):
     HOOK = "hook"  # in the project's own build
     SELECTOR = "selector"  # the hook, in a sub-project
     SHARED_LOCK = "shared lock"  # no hook, and a dependency group for each backend
+    IN_PLACE = "in-place"  # no hook, and the project's own extra or group for each backend
 
     def __str__(self) -> str:
         return self.value
 
     @property
     def has_hook(self) -> bool:
-        return self is not Layout.SHARED_LOCK
+        return self in (Layout.HOOK, Layout.SELECTOR)

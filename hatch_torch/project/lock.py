@@ -23,6 +23,7 @@ from hatch_torch.model.machine import Machine
 from hatch_torch.model.routes import Index, Route, RoutedPackage, Routes, Slot
 from hatch_torch.model.versions import intersect, numbers, release, without_local
 from hatch_torch.project.layout import HARDWARE_EXTRA, ROUTES_FORMAT, ROUTES_PACKAGE
+from hatch_torch.project.variants import Variant
 
 # How uv writes the terms on Python that `segments` makes.
 _PYTHON_TERM = re.compile(r"python_(?:full_)?version (>=|<|==) '3\.(\d+)")
@@ -125,6 +126,43 @@ class Lock:
                 return LockedPackage(package["version"], self.files(package), index)
         return None
 
+    def _roots(self, member: str, variant: Variant | None) -> list[dict[str, Any]] | None:
+        entry = next((p for p in self.packages if p.get("name") == member), None)
+        if entry is None:
+            return None
+        always: list[dict[str, Any]] = entry.get("dependencies", [])
+        if variant is None:
+            return always
+        table = "optional-dependencies" if variant.kind == "extra" else "dev-dependencies"
+        own: list[dict[str, Any]] | None = dig(entry, table, variant.name)
+        return None if own is None else always + own
+
+    def has_variant(self, member: str, variant: Variant | None) -> bool:
+        return self._roots(member, variant) is not None
+
+    def torch_with(self, member: str, variant: Variant | None, slot: Slot) -> LockedPackage | None:
+        """The torch that a member gets with one of its conflicting extras or groups, or none."""
+        extra = f"{variant.kind}-{len(member)}-{member}-{variant.name}" if variant else ""
+        values = {**markers.environment(slot.platform, slot.python), "extra": extra}
+        edges, seen = list(self._roots(member, variant) or ()), []
+        for edge in edges:  # which grows
+            if edge in seen or ("marker" in edge and not Marker(edge["marker"]).evaluate(values)):
+                continue
+            seen.append(edge)
+            for package in (p for p in self.packages if _leads_to(edge, p)):
+                if package["name"] == "torch":
+                    return self._as_locked(package)
+                edges += package.get("dependencies", [])
+                for name in edge.get("extra", ()):
+                    edges += dig(package, "optional-dependencies", name) or []
+        return None
+
+    def _as_locked(self, package: dict[str, Any]) -> LockedPackage:
+        place = dig(package, "source", "registry") or dig(package, "source", "url") or ""
+        names_a_backend = "+" in package["version"] or in_url(place)
+        index = Index(place.rstrip("/")) if names_a_backend else None
+        return LockedPackage(package["version"], self.files(package), index)
+
     def files(self, package: dict[str, Any]) -> tuple[File, ...]:
         files = []
         for entry in (*package.get("wheels", ()), package.get("sdist", {})):
@@ -149,6 +187,13 @@ def _edges(package: dict[str, Any]) -> list[dict[str, Any]]:
         for group in package.get(table, {}).values():
             edges += group
     return edges
+
+
+def _leads_to(edge: dict[str, Any], package: dict[str, Any]) -> bool:
+    """An edge names a version and a source only where the lock has several."""
+    return all(
+        edge[key] == package.get(key) for key in ("name", "version", "source") if key in edge
+    )
 
 
 def _serves(package: dict[str, Any], slot: Slot) -> bool:

@@ -18,6 +18,7 @@ from hatch_torch.catalog.stack import STACK
 from hatch_torch.model.markers import NEVER
 from hatch_torch.model.needs import Need, name_of
 from hatch_torch.model.versions import allows, intersect, numbers
+from hatch_torch.project import variants
 from hatch_torch.project.layout import OWN_NAMES, SELECTOR_NAME, Layout
 from hatch_torch.project.needs import parse_needs
 from hatch_torch.project.requirements_file import RequirementsFile, read_requirements
@@ -50,7 +51,10 @@ def is_users_own(line: object) -> bool:
 
 class Project:
     def __init__(self, root: Path, unsaved: Mapping[Path, dict[str, Any]] | None = None) -> None:
-        """`unsaved` has what some files are about to hold, in place of what is on disk."""
+        """`unsaved` has what some files are about to hold, in place of what is on disk.
+
+        An empty one is about to go.
+        """
         self.root, self._unsaved = root, unsaved or {}
         self.data = self._read(root / "pyproject.toml")
         for key, shape in _SHAPES.items():
@@ -95,6 +99,8 @@ class Project:
     @property
     def layout(self) -> Layout | None:
         """None for a project that does not use hatch-torch."""
+        if self.workspace.get(*variants.TABLE) is not None:
+            return Layout.IN_PLACE
         if self.get(*TABLE) is not None:
             return Layout.SHARED_LOCK
         if any(member.name == SELECTOR_NAME for member in self.family):
@@ -123,7 +129,8 @@ class Project:
             return {path for text in patterns if text.strip("./") for path in self.root.glob(text)}
 
         folders = sorted(matches("members") - matches("exclude"))
-        return [folder for folder in folders if (folder / "pyproject.toml").is_file()]
+        files = [folder / "pyproject.toml" for folder in folders]
+        return [file.parent for file in files if self._unsaved.get(file, file.is_file())]
 
     @cached_property
     def workspace(self) -> Project:
@@ -222,6 +229,20 @@ class Project:
                 if any(source.get("group") not in self.routing_groups for source in sources):
                     names.add(name_of(name))
         return names
+
+    def sources_of(self, name: str) -> list[dict[str, Any]]:
+        """A package's entries in tool.uv.sources, which a member inherits from the root."""
+        for project in (self, self.workspace):
+            for key, value in (project.get("tool", "uv", "sources") or {}).items():
+                if name_of(key) == name:
+                    return value if isinstance(value, list) else [value]
+        return []
+
+    def index_url(self, name: str | None) -> str | None:
+        """Of the entry in tool.uv.index with that name."""
+        indexes = (i for p in (self, self.workspace) for i in p.get("tool", "uv", "index") or [])
+        urls = (index.get("url", "") for index in indexes if name and index.get("name") == name)
+        return str(next(urls, "")).rstrip("/") or None
 
     def own_needs(self) -> list[Need]:
         needs = parse_needs(self.dependencies)

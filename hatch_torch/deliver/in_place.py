@@ -1,0 +1,154 @@
+"""Picking this machine's extra or group, in a project that keeps its own routing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from hatch_torch.base.errors import Refusal
+from hatch_torch.catalog.builds import Build, builds_for
+from hatch_torch.deliver.invocation import Invocation
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.needs import name_of
+from hatch_torch.model.results import PYPI, Choice
+from hatch_torch.model.versions import allows
+from hatch_torch.project.checkout import Checkout
+from hatch_torch.project.hand_routing import hand_route
+from hatch_torch.project.variants import KEYS, Variant, listed_in
+from hatch_torch.selection.choose import choose
+from hatch_torch.selection.request import Request
+from hatch_torch.selection.targets import check_platform, find_targets
+
+
+class Offer(NamedTuple):
+    variant: Variant | None  # None for what the project gets without any
+    build: Build
+    url: str
+
+
+class Picked(NamedTuple):
+    variant: Variant | None
+    choice: Choice
+
+
+def pick(checkout: Checkout) -> Picked:
+    """By the builds in uv.lock, or without one, by those that the routing could lead to."""
+    machine, named = checkout.machine, checkout.settings.named_backend
+    check_platform(machine)
+    offers = list(offers_in(checkout))
+    request = Request(backend=named or "auto")
+    try:
+        choice = _best(machine, request, offers)
+    except Refusal as refusal:
+        devices = {offer.build.device for offer in offers if offer.build.is_published}
+        targets = [target for target in find_targets(machine) if not target.optional]
+        if named not in (None, "cpu"):
+            raise Refusal(f"No {named} is on offer here. {_ways_out(checkout, offers)}") from None
+        if not named and targets and targets[0].device in devices:
+            raise Refusal(f"{refusal}\n{_ways_out(checkout, offers)}") from None
+        choice = _for_the_cpu(checkout, offers)
+        if targets and not named:
+            choice = choice.warn(
+                f"The project has no build for {targets[0]}, so torch will use the CPU. Add an "
+                "extra or a group for it, or run `hatch-torch init --convert`."
+            )
+    offer = _offer_of(choice, offers, checkout)
+    how = f"`{offer.variant}`" if offer.variant else "no extra or group"
+    reason = f"The project's own routing gives {choice.label} with {how}."
+    return Picked(offer.variant, choice._replace(index_url=offer.url).because(reason))
+
+
+def offers_in(checkout: Checkout) -> Iterator[Offer]:
+    project, machine = checkout.project.workspace, checkout.machine
+    for variant in (*listed_in(project), None):
+        if checkout.lock.has_variant(project.name, variant):
+            locked = checkout.lock.torch_with(project.name, variant, checkout.slot)
+            if locked and (build := locked.as_build(machine)):
+                yield Offer(variant, build, locked.index.url if locked.index else PYPI)
+        elif variant or "torch" in map(name_of, project.dependencies):
+            route = hand_route(project, checkout.slot, variant)
+            backend = None if (machine.os, route.backend) == ("macos", "cpu") else route.backend
+            for build in builds_for(machine.platform, machine.python, pypi=not backend):
+                if backend in (None, build.backend) and allows(route.spec, build.version):
+                    yield Offer(variant, build, route.url or PYPI)
+
+
+def _best(machine: Machine, request: Request, offers: Sequence[Offer]) -> Choice:
+    """An extra brings what its authors meant for that hardware, so it beats a newer plain torch."""
+    try:
+        return choose(machine, request, [offer.build for offer in offers if offer.variant])
+    except Refusal:
+        return choose(machine, request, [offer.build for offer in offers])
+
+
+def _for_the_cpu(checkout: Checkout, offers: Sequence[Offer]) -> Choice:
+    """A build for a GPU computes on the CPU too, so one serves where there is no other."""
+    machine = checkout.machine._replace(gpus=(), nvidia_driver=None)
+    others = sorted(offers, key=lambda offer: offer.build.device != "cuda")
+    for backend in dict.fromkeys(["cpu", *(offer.build.backend for offer in others)]):
+        try:
+            return _best(machine, Request(backend=backend), offers)._replace(
+                device="cpu", reasons=("No build on offer can use a GPU here.",)
+            )
+        except Refusal:
+            continue
+    raise Refusal(f"No build on offer installs on {machine}. {_ways_out(checkout, offers)}")
+
+
+def _offer_of(choice: Choice, offers: Sequence[Offer], checkout: Checkout) -> Offer:
+    """Several can lead to one build, as on a Mac. Then the one for other hardware comes last."""
+    project = checkout.project.workspace
+
+    def rank(offer: Offer) -> tuple[bool, bool, bool]:
+        if offer.variant is None:
+            return (False, False, True)
+        own = hand_route(project, checkout.slot, offer.variant).backend
+        on_linux = hand_route(
+            project, checkout.slot._replace(platform="linux-x86_64"), offer.variant
+        )
+        return (own == choice.backend, on_linux.backend in (None, "cpu"), False)
+
+    same_release = [offer for offer in offers if str(offer.build.version) == choice.torch]
+    same_build = [offer for offer in same_release if offer.build.backend == choice.backend]
+    return max(same_build or same_release, key=rank)
+
+
+def _ways_out(checkout: Checkout, offers: Sequence[Offer]) -> str:
+    newest = {offer.variant: offer.build.label for offer in offers if offer.variant}
+    listed = ", ".join(f"`{variant}` ({label})" for variant, label in newest.items())
+    if not listed:
+        listed = ", ".join(f"`{variant}`" for variant in listed_in(checkout.project.workspace))
+    return (
+        f"The project offers {listed}. Name one after `hatch-torch sync`, add one for this "
+        "machine, or let the hardware decide with `hatch-torch init --convert`."
+    )
+
+
+def asked_for(checkout: Checkout, arguments: Sequence[str]) -> bool:
+    """Whether the user's own flags for `uv sync` settle it, or leave the project out."""
+    command = Invocation.parse(["uv", "sync", *arguments], Path())
+    project = checkout.project.workspace
+    variants = listed_in(project)
+    for kind in KEYS:
+        for value in command.values(f"--{kind}", f"--only-{kind}"):
+            if any(Variant(kind, canonicalize_name(name)) in variants for name in value.split(",")):
+                return True
+    packages = set(map(name_of, command.values("--package")))
+    only_groups = {"--only-group", "--only-dev"} & set(command.words)
+    return bool(only_groups or (packages and project.name not in packages))
+
+
+def options(checkout: Checkout, picked: Picked, arguments: Sequence[str]) -> list[str]:
+    """The flags for `uv sync` that select one, and leave its rivals out."""
+    every_extra = "--all-extras" in arguments
+    flags = []
+    for variant in listed_in(checkout.project.workspace):
+        by_default = every_extra and variant.kind == "extra"
+        if variant == picked.variant and not by_default:
+            flags.append(f"--{variant.kind}={variant.name}")
+        elif variant != picked.variant and (by_default or variant.kind == "group"):
+            flags.append(f"--no-{variant.kind}={variant.name}")
+    return flags

@@ -1,0 +1,63 @@
+"""Where a project's own sources and pins send torch, with no help from hatch-torch."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from packaging.markers import InvalidMarker, Marker
+
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.model import markers
+from hatch_torch.model.backends import from_local, in_url, is_backend, named_in
+from hatch_torch.model.needs import name_of
+from hatch_torch.model.routes import Slot
+from hatch_torch.model.versions import intersect, without_local
+from hatch_torch.project.project import Project
+from hatch_torch.project.variants import Variant, all_variants
+
+
+class HandRoute(NamedTuple):
+    backend: str | None  # None for the default index's build
+    url: str | None
+    spec: str
+
+
+def hand_route(project: Project, slot: Slot, variant: Variant | None = None) -> HandRoute:
+    """What one platform gets, with one extra or group asked for."""
+    from packaging.requirements import InvalidRequirement, Requirement  # slow to import
+
+    lines = [*project.dependencies, *(all_variants(project).get(variant, []) if variant else [])]
+    try:
+        required = [Requirement(line) for line in lines if name_of(line) == "torch"]
+    except InvalidRequirement as error:
+        raise HatchTorchError(f"A requirement is invalid: {error}") from None
+    required = [found for found in required if _holds(str(found.marker or ""), slot)]
+    spec = intersect(*(str(found.specifier) for found in required))
+
+    url = next((found.url for found in required if found.url), None)
+    url = url or _source_url(project, slot, variant) or _searched_first(project)
+    local = from_local(spec.partition("+")[2].partition(",")[0])
+    backend = local if is_backend(local) else named_in(url or "", url)
+    return HandRoute(backend, url, without_local(spec))
+
+
+def _source_url(project: Project, slot: Slot, variant: Variant | None) -> str | None:
+    for source in project.sources_of("torch"):
+        if Variant.named_by(source) in (None, variant) and _holds(source.get("marker", ""), slot):
+            return source.get("url") or project.index_url(source.get("index"))
+    return None
+
+
+def _searched_first(project: Project) -> str | None:
+    """An index of torch's that is not explicit comes before the default index."""
+    indexes = project.workspace.get("tool", "uv", "index") or []
+    urls = (index.get("url", "") for index in indexes if not index.get("explicit"))
+    return next(filter(in_url, urls), None)
+
+
+def _holds(marker: str, slot: Slot) -> bool:
+    values = {**markers.environment(slot.platform, slot.python), "extra": ""}
+    try:
+        return not marker or Marker(marker).evaluate(values)
+    except InvalidMarker:
+        raise HatchTorchError(f"{marker!r} is not a valid marker. Correct it.") from None

@@ -1,0 +1,97 @@
+"""A project's own extras and groups that each stand for a build of torch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from hatch_torch.base.errors import HatchTorchError, suggest
+from hatch_torch.model.needs import name_of
+
+if TYPE_CHECKING:
+    from hatch_torch.project.project import Project
+
+TABLE = ("tool", "hatch-torch", "in-place")
+FORMAT = 1
+Kind = Literal["extra", "group"]
+KEYS: dict[Kind, str] = {"extra": "extras", "group": "groups"}
+
+
+class Variant(NamedTuple):
+    kind: Kind
+    name: str  # normalized
+
+    def __str__(self) -> str:
+        return f"--{self.kind} {self.name}"
+
+    @classmethod
+    def named_by(cls, table: dict[str, Any]) -> Variant | None:
+        """The one in an entry of uv's `conflicts` or `sources`."""
+        kinds = (kind for kind in KEYS if kind in table)
+        return next((cls(kind, canonicalize_name(str(table[kind]))) for kind in kinds), None)
+
+
+def all_variants(project: Project) -> dict[Variant, list[Any]]:
+    """Every extra and group, with its requirements."""
+    tables: dict[Kind, dict[str, list[Any]]] = {
+        "extra": project.extras,
+        "group": project.get("dependency-groups") or {},
+    }
+    return {
+        Variant(kind, canonicalize_name(name)): lines
+        for kind, table in tables.items()
+        for name, lines in table.items()
+    }
+
+
+def found_in(project: Project) -> list[Variant]:
+    """Those that conflict with each other, where one at least says where its torch is from."""
+    requirements = all_variants(project)
+    on_torch = {
+        variant: [line for line in lines if name_of(line) == "torch"]
+        for variant, lines in requirements.items()
+    }
+    routed = {Variant.named_by(source) for source in project.sources_of("torch")}
+    routed |= {v for v, lines in on_torch.items() if any("+" in x or "@" in x for x in lines)}
+    found: list[Variant] = []
+    for rivals in _conflicts(project):
+        with_torch = [variant for variant in rivals if on_torch.get(variant)]
+        if routed.intersection(with_torch):
+            found += with_torch
+    return list(dict.fromkeys(found))
+
+
+def _conflicts(project: Project) -> Iterator[list[Variant]]:
+    for conflict in project.get("tool", "uv", "conflicts") or []:
+        own = (i for i in conflict if name_of(i.get("package", project.name)) == project.name)
+        yield [variant for item in own if (variant := Variant.named_by(item))]
+
+
+def listed_in(project: Project) -> list[Variant]:
+    """Those that the table of an adoption in place says to pick from."""
+    try:
+        return _parse(project.get(*TABLE), all_variants(project))
+    except ValueError as error:
+        raise HatchTorchError(f"{'.'.join(TABLE)}: {error}") from None
+
+
+def _parse(table: Any, existing: dict[Variant, list[Any]]) -> list[Variant]:
+    if not isinstance(table, dict):
+        raise ValueError("must be a table.")
+    if table.get("format", FORMAT) != FORMAT:
+        raise ValueError("it was written by a newer hatch-torch. Upgrade it.")
+    for key in table.keys() - {"format", *KEYS.values()}:
+        raise ValueError(f"{key!r} is not a setting. {suggest(key, KEYS.values())}")
+    variants = []
+    for kind, key in KEYS.items():
+        if not isinstance(table.get(key, []), list):
+            raise ValueError(f"{key} must be a list of names.")
+        for name in table.get(key, []):
+            variants.append(Variant(kind, canonicalize_name(str(name).strip())))
+            if variants[-1] not in existing:
+                raise ValueError(f"the project has no {kind} {name!r}. Correct `{key}`.")
+    if not variants:
+        raise ValueError("it names no extras or groups. Run `hatch-torch init` to fill it in.")
+    return variants
