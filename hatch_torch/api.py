@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.results import Choice, Report
 
@@ -27,9 +29,15 @@ def choose(machine: Machine | None = None, torch: str = "", *, offline: bool = F
     return Resolver.of(settings).resolve(requirements, machine or settings.find_machine()).choice
 
 
-def verify(*, require: str | None = None, static: bool = False) -> Report:
-    """Run the `verify-torch` checklist on this environment."""
-    from hatch_torch.environment.environment import Environment
+def verify(
+    *,
+    require: str | None = None,
+    static: bool = False,
+    python: str | os.PathLike[str] | None = None,
+) -> Report:
+    """Run the `verify-torch` checklist. `python` is an interpreter or an environment's folder."""
+    from hatch_torch.environment.discover import find_environment
     from hatch_torch.verifier.checklist import examine
 
-    return examine(Environment.current(), require=require, static=static).report
+    environment = find_environment(None if python is None else os.fspath(python))
+    return examine(environment, require=require, static=static).report

@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import argparse
-import importlib
 import os
-import shlex
 import sys
 import time
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from hatch_torch.base import log, processes
+from hatch_torch.base import log
+from hatch_torch.base.shell import Shell
 from hatch_torch.cli.common import add_common_options, guarded, print_json
+from hatch_torch.environment.discover import find_environment
 from hatch_torch.environment.environment import Environment
+from hatch_torch.model.report_text import render
 from hatch_torch.model.results import Check, Report
 from hatch_torch.verifier import checklist
 from hatch_torch.verifier.checklist import Examination
+
+if TYPE_CHECKING:
+    from hatch_torch.install.repair import Repair
 
 _COLOURS = {"pass": 32, "warn": 33, "fail": 31, "skip": 2}
 _QUIET_SECONDS = 5  # in a log, say nothing unless it is slow
@@ -27,12 +32,16 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
         prog="verify-torch", description="Prove that torch works here, or say what to fix."
     )
     parser.add_argument(
+        "--python", metavar="PATH", help="the interpreter, or the environment's folder, to check"
+    )
+    parser.add_argument(
         "--require", choices=checklist.REQUIREMENTS, type=str.lower, help="fail without this device"
     )
     for flag, summary in {
         "--static": "check the build against the machine, and run nothing on a device",
-        "--fix": "install the right stack if an install can help, and check again",
+        "--fix": "make the smallest repair that an install can, and check again",
         "--yes": "with --fix, do not ask first",
+        "--compile": "also run torch.compile",
         "--cpp": "also build and run a CMake program against torch",
         "--offline": "with --fix, make no connection",
         "--json": "print one JSON object",
@@ -45,7 +54,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     return args
 
 
-def _examine(args: argparse.Namespace) -> Examination:
+def _examine(args: argparse.Namespace, environment: Environment) -> Examination:
     started, live = time.monotonic(), sys.stderr.isatty()
     shown = ""
 
@@ -61,10 +70,11 @@ def _examine(args: argparse.Namespace) -> Examination:
 
     try:
         return checklist.examine(
-            Environment.current(),
+            environment,
             require=args.require,
             static=args.static,
             cpp=args.cpp,
+            compiling=args.compile,
             progress=progress,
         )
     finally:
@@ -72,60 +82,63 @@ def _examine(args: argparse.Namespace) -> Examination:
             print(f"\r{' ' * len(shown)}\r", end="", file=sys.stderr, flush=True)
 
 
-def _print(report: Report) -> None:
+def _print(report: Report, *, with_skipped: bool) -> None:
     colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     colour = colour and os.environ.get("TERM") != "dumb"
 
     def paint(text: str, status: str) -> str:
         return f"\033[{_COLOURS[status]}m{text}\033[0m" if colour else text
 
-    print(paint(report.verdict, "pass" if report.ok else "fail"), end="\n\n")
-    width = max(len(check.id) for check in report.checks)
-    for check in report.checks:
-        lines = check.detail.splitlines() + (f"Fix: {check.fix}".splitlines() if check.fix else [])
-        print(f"{paint(check.status, check.status)}  {check.id:<{width}}  {lines[0]}")
-        for line in lines[1:]:
-            print(" " * (width + 8) + line)
-    sys.stdout.flush()
+    print(render(report.verdict, report.checks, with_skipped=with_skipped, paint=paint))
 
 
-def _agreed() -> bool:
-    print("Run this? [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin is not None and sys.stdin.readline().strip().lower() in ("y", "yes")
+def _say(text: str, end: str = "\n") -> None:
+    """stdout is kept for the report."""
+    print(text, end=end, file=sys.stderr, flush=True)
 
 
-def _repair(examination: Examination, args: argparse.Namespace) -> int | None:
-    """The installer's exit status, or None if nothing was run."""
-    from hatch_torch.install.repair import plan_repair
+def _agrees(args: argparse.Namespace, examination: Examination, repair: Repair) -> bool:
+    for finding in examination.findings:
+        if finding.mend:
+            _say(finding.as_check().detail.splitlines()[0])
+    _say(f"To mend {examination.facts.environment.prefix}:")
+    for action in repair.actions:
+        _say(f"  {log.redacted(Shell.default().command(action.command, action.variables))}")
+    if args.yes:
+        return True
+    _say("Run this? [y/N] ", end="")
+    if sys.stdin is not None and sys.stdin.readline().strip().lower() in ("y", "yes"):
+        return True
+    _say("\nThat was not run. In a script, pass --yes.")
+    return False
 
-    repair = plan_repair(examination, offline=args.offline)
-    if repair is None:
-        print("No install can mend this, so nothing was changed.", file=sys.stderr)
-        return None
-    variables = [f"{name}={shlex.quote(value)}" for name, value in repair.variables.items()]
-    print(f"{examination.report.verdict}\nTo fix it:", file=sys.stderr)
-    for command in repair.commands:
-        print(" ", *variables, processes.shown(command), file=sys.stderr, flush=True)
-    if not args.yes and not _agreed():
-        print("\nNothing was changed. In a script, pass --yes.", file=sys.stderr)
-        return None
-    status = repair.run()
+
+def _fix(args: argparse.Namespace, environment: Environment) -> tuple[Report, int]:
+    """With the status of an installer that failed."""
+    from hatch_torch.install.mending import mend
+
+    examine, agrees = partial(_examine, args), partial(_agrees, args)
+    examination, status, in_vain = mend(environment, examine, agrees, offline=args.offline)
+    report = examination.report
     if status:
-        print(f"The installer failed, with status {status}.", file=sys.stderr)
-    return 1 if status < 0 else status
+        _say(f"The installer failed, with status {status}.")
+        return report, max(status, 1)
+    if in_vain:
+        _say(f"The repair did not help with: {', '.join(finding.id for finding in in_vain)}.")
+    elif status is None and not report.ok and not any(f.mend for f in examination.findings):
+        _say("No install can mend this, so nothing was changed.")
+    return report, 0
 
 
 def _verify(args: argparse.Namespace) -> int:
-    examination = _examine(args)
-    report = examination.report
-    status = _repair(examination, args) if args.fix and not report.ok else None
-    if status == 0:
-        importlib.invalidate_caches()
-        report = _examine(args).report
+    environment = find_environment(args.python)
+    report, status = (
+        _fix(args, environment) if args.fix else (_examine(args, environment).report, 0)
+    )
     if args.json:
         print_json(report.to_json())
     else:
-        _print(report)
+        _print(report, with_skipped=args.verbose)
     return status or int(not report.ok)
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import enum
+import importlib
 import json
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
@@ -59,6 +60,11 @@ class Environment:
             raise HatchTorchError(
                 f"{interpreter} is not a working Python ({detail}). Name one of 3.8 or newer."
             ) from None
+
+    def read_again(self) -> Environment:
+        """As an install has left it."""
+        importlib.invalidate_caches()
+        return replace(Environment.of(self.interpreter), found_as=self.found_as)
 
     @cached_property
     def installed(self) -> list[Package]:

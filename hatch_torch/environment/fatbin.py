@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import struct
 from collections import Counter
+from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 _SIGNATURE = struct.pack("<IHH", 0xBA55ED50, 1, 16)
@@ -21,6 +22,15 @@ class Code(NamedTuple):
     kind: str  # sass or ptx
     arch: int
     suffix: str  # "a" for that one chip, "f" for its family
+
+    def runs_on(self, capability: int) -> bool:
+        if self.suffix == "a":
+            return capability == self.arch
+        any_newer_card = self.kind == "ptx" and not self.suffix
+        return self.arch <= capability and (any_newer_card or self.arch // 10 == capability // 10)
+
+    def __str__(self) -> str:
+        return f"{'sm' if self.kind == 'sass' else 'compute'}_{self.arch}{self.suffix}"
 
 
 class _Cursor:
@@ -87,9 +97,12 @@ def _entry(data: bytes, room: int) -> tuple[Code | None, int] | None:
 
 def count_code(stream: IO[bytes]) -> Counter[Code]:
     """How many code objects there are for each target. Raises ValueError for a bad file."""
+    return Counter(each_code(stream))
+
+
+def each_code(stream: IO[bytes]) -> Iterator[Code]:
     cursor = _Cursor(stream)
     declared = _declared_size(cursor.peek(2**16))
-    counts: Counter[Code] = Counter()
     while cursor.pass_next(_SIGNATURE):
         head = cursor.peek(8 + _ENTRY.size)
         room = int.from_bytes(head[:8], "little")
@@ -102,9 +115,8 @@ def count_code(stream: IO[bytes]) -> Counter[Code]:
                 raise ValueError("its GPU code is damaged or truncated")
             code, size = found
             if code:
-                counts[code] += 1
+                yield code
             cursor.skip(size)
             room -= size
     if cursor.size < declared:
         raise ValueError(f"it is truncated, with {cursor.size} of {declared} bytes")
-    return counts

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from hatch_torch.base.files import read_text
 from hatch_torch.environment.environment import Environment
-from hatch_torch.model.backends import PATTERN, device_of, from_local
+from hatch_torch.model.backends import PATTERN, device_of, from_local, toolkit
 from hatch_torch.model.versions import numbers, release
 
 _SYSTEM_INSTALLERS = ("conda", "debian", "rpm")
@@ -33,6 +33,10 @@ class Torch(NamedTuple):
     @property
     def device(self) -> str:
         return device_of(self.backend)
+
+    @property
+    def cuda_major(self) -> int | None:
+        return toolkit(self.backend)[0] if self.device == "cuda" else None
 
 
 def parse_version_file(text: str) -> dict[str, str]:

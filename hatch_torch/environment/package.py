@@ -16,6 +16,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from hatch_torch.base.files import dig
+from hatch_torch.model import record
 from hatch_torch.model.needs import name_of
 
 LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|pyd|dylib)$", re.IGNORECASE)
@@ -95,6 +96,11 @@ class Package:
     @property
     def is_from_a_source_tree(self) -> bool:
         return bool(self.source_url) and self._direct_url("archive_info") is None
+
+    @property
+    def has_record(self) -> bool:
+        """Whether it is a project that our hook installed."""
+        return bool(self._text(f"extra_metadata/{record.FILENAME}"))
 
     @cached_property
     def site(self) -> Path:

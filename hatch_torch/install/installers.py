@@ -19,9 +19,11 @@ Command = list[str]
 
 @dataclass(frozen=True)
 class InstallPlan:
-    install: dict[str, Pin] = field(default_factory=dict)  # by name; a lock speaks for itself
+    install: dict[str, Pin] = field(default_factory=dict)  # by name; a lock takes them as upgrades
     reinstall: Sequence[str] = ()  # these may be damaged although their versions are right
     uninstall: Sequence[str] = ()  # first of all
+    wheels_only: Sequence[str] = ()  # these are never built from source
+    with_dependencies: bool = True
 
 
 class Installer(Protocol):
@@ -56,6 +58,14 @@ def _uv_reinstall_options(plan: InstallPlan) -> list[str]:
     return [f"--reinstall-package={name}" for name in plan.reinstall]
 
 
+def _install_arguments(plan: InstallPlan) -> list[str]:
+    """As both pip and `uv pip` take them."""
+    options = [f"--only-binary={name}" for name in plan.wheels_only]
+    if not plan.with_dependencies:
+        options.append("--no-deps")
+    return [*options, *map(str, plan.install.values())]
+
+
 @dataclass(frozen=True)
 class UvSync:
     environment: Environment
@@ -64,10 +74,13 @@ class UvSync:
 
     def commands(self, plan: InstallPlan) -> list[Command]:
         options = [*_uv_reinstall_options(plan), *(f"--extra={extra}" for extra in self.extras)]
+        options += [f"--upgrade-package={pin.name}{pin.spec}" for pin in plan.install.values()]
         if self.environment.is_at(sys.prefix):
             # We are running from it, and Windows cannot remove a running program.
             options.append("--no-install-package=hatch-torch")
-        sync = [find_uv(), "sync", "--project", str(self.root), "--inexact", *options]
+        # With another Python in mind, uv would delete the environment and make a new one.
+        where = ["--project", str(self.root), "--python", self.environment.interpreter]
+        sync = [find_uv(), "sync", *where, "--inexact", *options]
         return [*_uv_uninstall(self.environment, plan), sync]
 
 
@@ -76,9 +89,11 @@ class UvPip:
     environment: Environment
 
     def commands(self, plan: InstallPlan) -> list[Command]:
-        install = [find_uv(), "pip", "install", "--python", self.environment.interpreter]
-        install += [*_uv_reinstall_options(plan), *map(str, plan.install.values())]
-        return [*_uv_uninstall(self.environment, plan), install]
+        commands = _uv_uninstall(self.environment, plan)
+        if plan.install:
+            install = [find_uv(), "pip", "install", "--python", self.environment.interpreter]
+            commands.append([*install, *_uv_reinstall_options(plan), *_install_arguments(plan)])
+        return commands
 
 
 @dataclass(frozen=True)
@@ -93,7 +108,9 @@ class Pip:
         # pip cannot force one package without forcing all that it depends on.
         if forced := self._to_force(plan):
             commands.append([*pip, "install", "--force-reinstall", "--no-deps", *forced])
-        return [*commands, [*pip, "install", *map(str, plan.install.values())]]
+        if plan.install and (plan.with_dependencies or len(forced) < len(plan.install)):
+            commands.append([*pip, "install", *_install_arguments(plan)])
+        return commands
 
     def _to_force(self, plan: InstallPlan) -> list[str]:
         """Those to reinstall that pip would leave as they are."""

@@ -1,111 +1,146 @@
-"""The commands that put the right stack into an environment whose check failed."""
+"""The smallest install that mends what a check found."""
 
 from __future__ import annotations
 
+import shutil
 import sys
-from collections.abc import Collection
-from dataclasses import dataclass, field
+import sysconfig
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hatch_torch.base import processes
 from hatch_torch.base.errors import HatchTorchError
-from hatch_torch.catalog.stack import COMPANIONS, STACK, TRITON, TRITONS, companion_spec
+from hatch_torch.catalog.stack import COMPANIONS
 from hatch_torch.deliver import shared_lock
-from hatch_torch.deliver.invocation import Invocation
+from hatch_torch.deliver.planner import KEEP_VERSION
+from hatch_torch.install import conda
+from hatch_torch.install.direct import OFFLINE_VARIABLES, DirectPlanner, stale_tritons
 from hatch_torch.install.installers import Command, InstallPlan, UvSync, find_uv, installer_for
-from hatch_torch.model.needs import Need
-from hatch_torch.model.results import PYPI, Choice
-from hatch_torch.model.versions import intersect
+from hatch_torch.model.results import Choice
 from hatch_torch.project import folder
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.layout import Layout
-from hatch_torch.project.needs import parse_needs
-from hatch_torch.project.project import Project
 from hatch_torch.resolve.locked import as_good_as_any
-from hatch_torch.resolve.pinning import Pin, pins_for
+from hatch_torch.resolve.pinning import Pin
 from hatch_torch.resolve.requirements import Requirements
-from hatch_torch.resolve.resolver import Resolution, Resolver
-from hatch_torch.verifier.checklist import Examination
 from hatch_torch.verifier.facts import Facts
-from hatch_torch.verifier.findings import Remedy
+from hatch_torch.verifier.findings import Mend, Source
 
-# The checks that can fail while torch itself is sound.
-_BESIDE_TORCH = {*COMPANIONS, TRITON, "numpy", "require"}
+
+@dataclass(frozen=True)
+class Action:
+    command: Command
+    variables: dict[str, str] = field(default_factory=dict)
+    hook_folder: Path | None = None  # the project whose hook must first be asked again
 
 
 @dataclass(frozen=True)
 class Repair:
-    commands: list[Command]
-    variables: dict[str, str] = field(default_factory=dict)
-    hook_folder: Path | None = None  # the project whose hook must be asked again
+    actions: list[Action]
 
     def run(self) -> int:
         """The status of the first command that fails. stdout is kept for the report."""
-        if self.hook_folder:
-            folder.ask_again(self.hook_folder)
-        for command in self.commands:
-            if status := processes.call(command, variables=self.variables, stdout=sys.stderr):
+        for action in self.actions:
+            if action.hook_folder:
+                folder.ask_again(action.hook_folder)
+            status = processes.call(action.command, variables=action.variables, stdout=sys.stderr)
+            if status:
                 return status
         return 0
 
 
-def plan_repair(examination: Examination, *, offline: bool = False) -> Repair | None:
-    """None when no failure is one that an install can mend."""
-    failed = {f.id for f in examination.findings if f.failed and f.remedy is Remedy.REINSTALL}
-    if not failed:
-        return None
-    facts = examination.facts
-    if facts.settings.backend == "none":
+def plan_repair(facts: Facts, mend: Mend, *, offline: bool = False) -> Repair:
+    if facts.settings.backend == "none" and (mend.other_torch or "torch" in mend.reinstall):
         raise HatchTorchError("The backend is `none`, which leaves torch alone. Unset it first.")
-    if facts.project and facts.project.lock_path.is_file():
-        repair = _through_the_lock(facts, facts.project, failed)
-    else:
-        repair = _directly(facts, failed, offline=offline or facts.settings.offline)
+
+    actions: list[Action] = []
+    rest: Mend | None = mend
+    if facts.is_condas and facts.torch:
+        theirs, rest = _split(mend, lambda name: conda.owns(facts, name))
+        actions += map(Action, conda.commands(facts, facts.torch, theirs) if theirs else ())
+    elif facts.project and facts.project.lock_path.is_file():
+        checkout = Checkout(facts.project, facts.settings, facts.machine.python)
+        locked, rest = _split(mend, checkout.lock.is_needed)
+        actions += _through_the_lock(facts, checkout, locked) if locked else ()
+    if rest:
+        plan = DirectPlanner(facts, offline=offline).plan(rest)
+        actions += map(Action, installer_for(facts.environment).commands(plan))
     if offline:
-        repair.variables.update(UV_OFFLINE="1", PIP_NO_INDEX="1")
-    return repair
+        actions = [replace(a, variables={**a.variables, **OFFLINE_VARIABLES}) for a in actions]
+    return Repair(actions)
 
 
-def _suspects(facts: Facts, failed: Collection[str]) -> list[str]:
-    """The installed packages that may be damaged although their versions are right."""
-    installed = facts.environment.packages
-    names = [name for name in COMPANIONS if name in failed]
-    if set(failed) - _BESIDE_TORCH:
-        names.append("torch")
-    if "import" in failed:
-        names += [n for n in installed if n.startswith("nvidia-") and n != "nvidia-ml-py"]
-    return [name for name in names if name in installed]
+def _split(mend: Mend, is_theirs: Callable[[str], bool]) -> tuple[Mend | None, Mend | None]:
+    """The part for conda or the lock, and the rest. Twins go with the one that is reinstalled."""
+    if mend.other_torch:
+        return mend, None
+
+    def part(*, theirs: bool) -> Mend:
+        reinstall = tuple(name for name in mend.reinstall if is_theirs(name) == theirs)
+        install = tuple(one for one in mend.install if is_theirs(one.pin.name) == theirs)
+        return Mend(reinstall=reinstall, install=install)
+
+    first, rest = part(theirs=True), part(theirs=False)
+    if first == Mend():
+        return None, mend
+    return first._replace(remove=mend.remove), None if rest == Mend() else rest
 
 
-def _stale_tritons(facts: Facts, failed: Collection[str]) -> list[str]:
-    """They share one folder, so all must go before the right one comes."""
-    ideal, torch = facts.ideal, facts.torch
-    changes_vendor = torch and isinstance(ideal, Choice) and ideal.device != torch.device
-    if changes_vendor or TRITON in failed:
-        return sorted(filter(TRITONS.fullmatch, facts.environment.packages))
-    return []
-
-
-def _through_the_lock(facts: Facts, project: Project, failed: Collection[str]) -> Repair:
-    uv, root = find_uv(), project.workspace.root
-    checkout = Checkout(project, facts.settings, facts.machine.python)
+def _through_the_lock(facts: Facts, checkout: Checkout, mend: Mend) -> list[Action]:
+    """Anything less would be undone by the next `uv run`."""
+    project, root = checkout.project, checkout.project.workspace.root
     variables = {"UV_PROJECT_ENVIRONMENT": facts.environment.prefix}
-    commands = []
     if project.layout is Layout.SHARED_LOCK:
         variables.update(shared_lock.Groups.of(project, shared_lock.pick(checkout)).variables)
-    elif project.layout is None:
-        if not _has_a_fitting_lock(checkout):  # anything less would be undone by `uv run`
-            commands.append([uv, "run", f"--directory={root}", "--no-sync", "hatch-torch", "init"])
-    elif facts.requirements.backend != (facts.settings.named_backend or "auto"):
+    elif project.layout and facts.requirements.backend != (facts.settings.named_backend or "auto"):
         variables["HATCH_TORCH_BACKEND"] = facts.requirements.backend
-    if not checkout.lock.is_needed("torch") and not checkout.needs:
-        commands.append([uv, "add", "--project", str(root), "--no-sync", "torch"])
 
     extras = [need.extra for need in checkout.needs if need.extra]
     installer = UvSync(facts.environment, root, extras[:1] if checkout.torch_is_optional else ())
-    plan = InstallPlan(reinstall=_suspects(facts, failed), uninstall=_stale_tritons(facts, failed))
+    if not mend.other_torch:
+        commands = installer.commands(_around_the_locked_torch(facts, mend))
+        return [Action(command, variables) for command in commands]
+
+    lock_fits = _has_a_fitting_lock(checkout)
+    actions = [Action(command, variables) for command in _preparations(checkout, fits=lock_fits)]
+    device = facts.ideal.device if isinstance(facts.ideal, Choice) else "cpu"
+    plan = InstallPlan(uninstall=stale_tritons(facts, device))
+    locked = checkout.lock.find("torch", checkout.slot)
+    installed = facts.environment.packages.get("torch")
+    if lock_fits and locked and installed and locked.version == installed.version:
+        plan = replace(plan, install={"torch": Pin("torch")})  # so it is this release that fails
+    *first, sync = installer.commands(plan)
+    actions += [Action(command, variables) for command in first]
     hook_folder = project.root if project.layout and project.layout.has_hook else None
-    return Repair(commands + installer.commands(plan), variables, hook_folder)
+    if hook_folder and locked and not lock_fits:
+        # One sync with the locked release pinned, and then one that takes the pin out.
+        actions.append(Action(sync, {**variables, KEEP_VERSION: "1"}, hook_folder))
+    return [*actions, Action(sync, variables, hook_folder)]
+
+
+def _around_the_locked_torch(facts: Facts, mend: Mend) -> InstallPlan:
+    """The lock has the right companions and requirements. It may have the wrong extension."""
+    upgrades, again = {}, list(mend.reinstall)
+    for pin, source in mend.install:
+        if pin.name in facts.environment.packages:
+            again.append(pin.name)
+        is_torchs_own = pin.name in (*COMPANIONS, *facts.inventory.needed)
+        if not is_torchs_own and source is not Source.AS_TORCH:
+            upgrades[pin.name] = pin
+    return InstallPlan(upgrades, again, mend.remove)
+
+
+def _preparations(checkout: Checkout, *, fits: bool) -> list[Command]:
+    uv, root = find_uv(), checkout.project.workspace.root
+    commands = []
+    if checkout.project.layout is None and not fits:
+        # Our own, since the project's environment need not have one.
+        ours = shutil.which("hatch-torch", path=sysconfig.get_path("scripts")) or "hatch-torch"
+        commands.append([uv, "run", f"--directory={root}", "--no-sync", ours, "init"])
+    if not checkout.lock.is_needed("torch") and not checkout.needs:
+        commands.append([uv, "add", "--project", str(root), "--no-sync", "torch"])
+    return commands
 
 
 def _has_a_fitting_lock(checkout: Checkout) -> bool:
@@ -113,54 +148,3 @@ def _has_a_fitting_lock(checkout: Checkout) -> bool:
     build = locked and locked.as_build(checkout.machine)
     requirements = Requirements.of_checkout(checkout)
     return bool(build and as_good_as_any(build, requirements, checkout.machine))
-
-
-def _directly(facts: Facts, failed: Collection[str], *, offline: bool) -> Repair:
-    resolution = _resolve(facts, failed, offline=offline)
-    plan = InstallPlan(
-        install=_exact_pins(resolution),
-        reinstall=_suspects(facts, failed),
-        uninstall=_stale_tritons(facts, failed),
-    )
-    return Repair(installer_for(facts.environment).commands(plan))
-
-
-def _installed_needs(facts: Facts) -> list[Need]:
-    """What the rest of the environment asks of the stack. No hook ran for a published wheel."""
-    packages = facts.environment.packages
-    needs = []
-    for package in packages.values():
-        if package.name not in STACK:
-            needs += parse_needs(line for line in package.requirements if not line.url)
-    present = [Need(name) for name in COMPANIONS if name in packages]
-    return [need for need in needs if not need.extra] + present
-
-
-def _resolve(facts: Facts, failed: Collection[str], *, offline: bool) -> Resolution:
-    wheelhouse = Invocation().wheelhouse() if offline else ()
-    resolver = Resolver.of(facts.settings._replace(offline=offline), wheelhouse=wheelhouse)
-    requirements = facts.requirements.with_needs(_installed_needs(facts))
-    if facts.torch and set(failed) <= _BESIDE_TORCH:  # so move the others to it
-        same = requirements.within(f"=={facts.torch.public}").preferring(facts.torch.backend)
-        if resolution := resolver.attempt(same, facts.machine):
-            return resolution
-    return resolver.resolve(requirements, facts.machine)
-
-
-def _exact_pins(resolution: Resolution) -> dict[str, Pin]:
-    """Bounds alone would let the installer keep what is there."""
-    choice, companions = resolution.choice, resolution.request.companions
-    pins = pins_for(resolution, companions)
-    exact = {"torch": f"=={choice.torch}"}
-    for name, spec in companions:
-        exact[name] = intersect(spec, companion_spec(name, resolution.version))
-    for name, spec in exact.items():
-        if pins[name].file:
-            continue
-        if choice.index_url != PYPI:
-            raise HatchTorchError(
-                f"Offline, so {choice.label} cannot be fetched. Connect, or name a wheelhouse "
-                "in PIP_FIND_LINKS or UV_FIND_LINKS."
-            )
-        pins[name] = Pin(name, spec)
-    return pins

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple
 
+from hatch_torch.model.report_text import render
+
 Status = Literal["pass", "warn", "fail", "skip"]
 PYPI = "pypi"  # in place of a URL: the installer's default index, wherever that is
 
@@ -62,3 +64,6 @@ class Report(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         checks = [check._asdict() for check in self.checks]
         return {"ok": self.ok, "verdict": self.verdict, "checks": checks}
+
+    def __str__(self) -> str:
+        return render(self.verdict, self.checks)

@@ -5,28 +5,33 @@ from __future__ import annotations
 import re
 
 from hatch_torch.base.errors import Refusal
+from hatch_torch.base.shell import Shell
 from hatch_torch.catalog import rules
 from hatch_torch.catalog.builds import Build, builds_for, describe, old_builds
+from hatch_torch.environment.environment import FoundAs
 from hatch_torch.environment.installed_torch import Torch
+from hatch_torch.model.machine import Gpu
 from hatch_torch.model.results import Choice
+from hatch_torch.model.versions import dotted
 from hatch_torch.selection.choose import choose
 from hatch_torch.selection.request import Request
 from hatch_torch.verifier.facts import Facts
-from hatch_torch.verifier.findings import FIX, Advice, Finding, reinstall
+from hatch_torch.verifier.findings import FIX, KINDS, OTHER_TORCH, Advice, Finding
+from hatch_torch.verifier.host import MASKS
+from hatch_torch.verifier.nvcc import find_nvcc, version_of
 from hatch_torch.verifier.record import check_record
-from hatch_torch.verifier.trial import Step
 
-_KINDS = {"cpu": "CPU", "cuda": "CUDA", "rocm": "ROCm", "xpu": "XPU", "mps": "MPS"}
 _ELSEWHERE = Advice(
-    "That is a tool's private environment. Install hatch-torch into the one to check, and run it "
-    "there: in a project, `uv run verify-torch`."
+    "That is a tool's private environment. Activate the one to check, run this in its project "
+    "(as `uv run verify-torch` does), or name it with --python."
 )
 
 
 def check(facts: Facts) -> list[Finding]:
     torch, environment = facts.torch, facts.environment
     if torch is None:
-        checks_itself = environment.belongs_to_a_tool and not facts.record
+        is_a_tools = environment.belongs_to_a_tool and environment.found_as is FoundAs.OWN
+        checks_itself = environment.is_temporary or (is_a_tools and not facts.record)
         advice = _ELSEWHERE if checks_itself else facts.install_the_ideal
         return [
             Finding("build", "fail", f"torch is not installed in {environment.prefix}.", advice)
@@ -45,7 +50,7 @@ def _as_build(facts: Facts, torch: Torch) -> Build | None:
         known += old_builds()
     build = None if torch.vendor else describe(torch.release, torch.backend, known)
 
-    flags = " ".join((facts.steps.get("torch", Step()).value or {}).get("code", []))
+    flags = " ".join((facts.trial.torch.value or {}).get("code", []))
     sass = re.findall(r"\bsm_(\d+)[af]?\b", flags)  # a vendor's list may hold only sm_90a
     ptx = re.findall(r"\bcompute_(\d+)\b", flags)
     gfx = re.findall(r"\bgfx[\w-]+", flags)
@@ -58,7 +63,7 @@ def _as_build(facts: Facts, torch: Torch) -> Build | None:
 
 def _kind(facts: Facts, torch: Torch) -> Finding:
     target, asked, ideal = facts.target, facts.requirements.backend, facts.ideal
-    kind = f"vendor {_KINDS[torch.device]}" if torch.vendor else _KINDS[torch.device]
+    kind = f"vendor {KINDS[torch.device]}" if torch.vendor else KINDS[torch.device]
     what = f"torch {torch.version} is a {kind} build"
     if facts.asked_for_cpu:
         return Finding("build", "pass", f"{what}, and the CPU was asked for.")
@@ -75,14 +80,33 @@ def _kind(facts: Facts, torch: Torch) -> Finding:
         advice = Advice("Set HATCH_TORCH_BACKEND to theirs, and install again.")
         return Finding("build", "warn", detail, advice)
 
-    note = ""
-    if torch.device == "cuda" and not torch.vendor:
-        note = " It brings its own CUDA, so nvcc and CUDA_HOME do not matter."
-    unused = not facts.targets and not facts.working and asked == "auto"
+    note = _on_nvcc(facts, torch) if torch.device == "cuda" and not torch.vendor else ""
+    unused = not facts.targets and not facts.trial.devices and asked == "auto"
+    unused = unused and not (torch.vendor and facts.machine.gpus)  # it may know more than we do
     if unused and torch.device not in ("cpu", "mps"):
         detail = f"{what}, with no GPU to use here. It runs on the CPU.{note}"
         return Finding("build", "warn", detail)
     return Finding("build", "pass", f"{what}.{note}")
+
+
+def _on_nvcc(facts: Facts, torch: Torch) -> str:
+    nvcc = find_nvcc(facts.system)
+    version = version_of(nvcc, facts.system) if nvcc else ()
+    if not version or version[0] == torch.cuda_major:
+        return " It brings its own CUDA, so it runs without a toolkit."
+    return (
+        f" It brings its own CUDA, but {nvcc} is of CUDA {dotted(version)}, so building an "
+        f"extension from source would fail. For that, point CUDA_HOME at a CUDA "
+        f"{torch.cuda_major} toolkit, or install a torch for CUDA {version[0]}."
+    )
+
+
+def _is_listed(gpu: Gpu, facts: Facts) -> bool:
+    """Whether torch sees it, as far as can be told."""
+    devices = facts.trial.devices.values()
+    if devices and len(facts.working) == len(devices):
+        return any(device.arch == gpu.arch for device in devices)
+    return not devices or any(device.arch in (None, gpu.arch) for device in devices)
 
 
 def _kernels(facts: Facts, torch: Torch, build: Build | None) -> Finding:
@@ -90,28 +114,39 @@ def _kernels(facts: Facts, torch: Torch, build: Build | None) -> Finding:
     gpus = target.gpus if target and target.device == torch.device else ()
     if not gpus:
         return Finding("kernels", "skip", "There is no GPU for this build.")
-    if len(facts.working) >= len(gpus) and len(facts.working) == len(facts.devices):
+    failing = [d for place, d in facts.trial.devices.items() if place not in facts.working]
+    all_work = bool(facts.working) and not failing
+    if all_work and (build is None or len(facts.working) >= len(gpus)):
         return Finding("kernels", "pass", "It has code for every card.")
     if build is None:
         return Finding("kernels", "skip", "This build does not say what it has code for.")
-    unserved = rules.coverage(build, gpus, facts.machine).unserved
+    # Work that came out right outweighs the table.
+    proven = {gpu.arch for gpu in facts.gpus_in_use} if facts.working else set()
+    unproven = [gpu for gpu in gpus if gpu.arch not in proven]
+    unserved = rules.coverage(build, unproven, facts.machine).unserved
     if not unserved:
         return Finding("kernels", "pass", f"It has code for {', '.join(map(str, gpus))}.")
 
     detail = f"torch {torch.version} {', and '.join(unserved.values())}."
     if torch.device == "cuda":
         detail += f" It has {', '.join(build.code)}."
+    masks = MASKS.get(torch.device, ())
+    mask = next((name for name in masks if name in facts.system.env), None)
+    if not any(_is_listed(gpu, facts) for gpu in unserved):
+        if not mask:
+            return Finding("kernels", "pass", "It has code for every card that it is given.")
+        advice = Advice(f"Keep {mask} set. Without it, work on that card fails.")
+        return Finding("kernels", "warn", f"{detail} {mask} hides that card.", advice)
     ideal = facts.ideal
     no_build_does_better = isinstance(ideal, Choice) and {*map(str, unserved)} <= {*ideal.left_out}
     if not no_build_does_better:
         return Finding("kernels", "fail", detail, facts.install_the_ideal)
     if len(unserved) < len(gpus):
-        mask = "CUDA_VISIBLE_DEVICES" if torch.device == "cuda" else "HIP_VISIBLE_DEVICES"
-        return Finding(
-            "kernels", "warn", detail, Advice(f"No build serves all. Hide it with {mask}.")
-        )
-    asked = facts.requirements.backend
-    advice = reinstall(f"Stop asking for {asked}, then run `HATCH_TORCH_BACKEND=auto {FIX}`.")
+        advice = Advice(f"No build serves all. Hide it with {masks[0]}.")
+        return Finding("kernels", "warn", detail, advice)
+    command = Shell.default(facts.machine.os).command(FIX.split(), {"HATCH_TORCH_BACKEND": "auto"})
+    step = f"Stop asking for {facts.requirements.backend}, then run `{command}`."
+    advice = Advice(step, OTHER_TORCH)
     return Finding("kernels", "fail", detail, advice)
 
 
@@ -126,7 +161,9 @@ def _variables(facts: Facts, torch: Torch, build: Build | None) -> Finding:
     wrong = {name: value for name, value in needed.items() if facts.system.env.get(name) != value}
     if wrong:
         pairs = " ".join(f"{name}={value}" for name, value in wrong.items())
-        advice = Advice(f"Run `export {pairs}`.")
+        shell = Shell.default(facts.machine.os)
+        commands = (f"`{shell.set_variable(name, value)}`" for name, value in wrong.items())
+        advice = Advice(f"Run {' and '.join(commands)}.")
         return Finding("variables", "fail", f"{target} needs {pairs}.", advice)
     if needed:
         return Finding("variables", "pass", f"{' and '.join(needed)} is set.")

@@ -1,7 +1,13 @@
-"""Run as a script, since torch can crash or hang. Reports each step as a marked JSON line."""
+"""Run as a script by the Python that is checked, since torch can crash or hang.
+
+It carries out the tasks that worker.py appends to a file, one JSON line each, and answers each in
+another. It needs Python 3.8, and nothing of ours.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import faulthandler
 import json
 import os
@@ -9,49 +15,41 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
-from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import IO, Any
 
-MARK = "@hatch-torch "
-
-
-def _say(**event: Any) -> None:
-    os.write(1, f"\n{MARK}{json.dumps(event, default=str)}\n".encode())
+TASKS, ANSWERS, LOG = "tasks", "answers", "log"
+_IDLE_SECONDS = 600  # after which whoever started this must be gone
+_NO_ERROR_DIALOGS = 0x8003
 
 
-def _heartbeat() -> None:
-    """A slow disk is no hang, as long as modules keep arriving."""
-    while True:
-        count = len(sys.modules)
-        time.sleep(2)
-        if len(sys.modules) != count:
-            _say()
-
-
-def _import_torch() -> dict[str, Any]:
+def import_torch(paths: list[str]) -> dict[str, Any]:
+    sys.path[:] = paths
     import torch
 
     try:  # unlike get_arch_list, this needs no device
         flags = torch._C._cuda_getArchFlags() or ""
     except (AttributeError, RuntimeError):
         flags = ""
-    files = {name: vars(module).get("__file__") for name, module in _top_level()}
-    return {"version": torch.__version__, "code": flags.split(), "modules": files}
-
-
-def _top_level() -> list[tuple[str, Any]]:
-    modules = list(sys.modules.items())
-    return [(name, module) for name, module in modules if "." not in name and _is_plain(module)]
+    modules = {
+        name: vars(module).get("__file__")
+        for name, module in list(sys.modules.items())
+        if "." not in name and _is_plain(module)
+    }
+    return {"version": torch.__version__, "code": flags.split(), "modules": modules}
 
 
 def _is_plain(module: Any) -> bool:
     return getattr(getattr(module, "__spec__", None), "has_location", False) is True
 
 
-def _numpy() -> str:
+def importable(names: list[str]) -> list[str]:
+    """An uninstall can leave a bare folder, which does not count."""
+    return [name for name in names if (spec := find_spec(name)) and spec.has_location]
+
+
+def exchange_with_numpy() -> str:
     import numpy  # type: ignore[import-not-found,unused-ignore]
     import torch
 
@@ -60,14 +58,25 @@ def _numpy() -> str:
     return str(numpy.__version__)
 
 
-def _companion(name: str, smoke_test: str) -> str:
+def import_package(name: str, smoke_test: str = "") -> str:
     module = import_module(name)
     if smoke_test:
         eval(smoke_test, {"torch": sys.modules["torch"], name: module})
     return str(getattr(module, "__version__", ""))
 
 
-def _devices() -> dict[str, str]:
+def load_library(path: str) -> None:
+    """A bare name is found as the loader finds it, which starts with those already loaded."""
+    ctypes.CDLL(path)
+
+
+def loaded_libraries() -> list[str]:
+    with open("/proc/self/maps", encoding="utf-8", errors="replace") as maps:
+        return sorted({line[line.index("/") :].strip() for line in maps if "/" in line})
+
+
+def list_devices() -> dict[str, dict[str, Any]]:
+    """Allocates on none of them, since any one may be full."""
     import torch
 
     mps = getattr(torch.backends, "mps", None)
@@ -76,78 +85,168 @@ def _devices() -> dict[str, str]:
     elif getattr(torch.version, "xpu", None):
         kind = "xpu"
     elif mps and mps.is_built():
-        kind = "mps"
+        torch.empty(1, device="mps")
+        has_bfloat16 = hasattr(mps, "is_macos_or_newer") and mps.is_macos_or_newer(14, 0)
+        return {"mps": {"name": "the Apple GPU", "has_bfloat16": has_bfloat16}}
     else:
         return {}
-    torch.empty(1, device=kind)  # raises the reason that is_available() keeps to itself
-    if kind == "mps":
-        return {"mps": "the Apple GPU"}
     api = getattr(torch, kind)
-    count = api.device_count()
-    # On a MIG slice the count can be 0 while tensors work.
-    return {f"{kind}:{n}": api.get_device_name(n) for n in range(count)} or {f"{kind}:0": "a GPU"}
+    if count := api.device_count():
+        return {f"{kind}:{number}": _describe(api, number) for number in range(count)}
+    torch.empty(1, device=kind)  # raises the reason that is_available() keeps to itself
+    return {f"{kind}:0": {"name": "a GPU"}}  # on a MIG slice, tensors work though none is counted
+
+
+def _describe(api: Any, number: int) -> dict[str, Any]:
+    import torch
+
+    found = {"name": api.get_device_name(number)}  # this starts the driver
+    with contextlib.suppress(Exception):  # each kind of GPU and each release has its own
+        properties = api.get_device_properties(number)
+        found["integrated"] = bool(getattr(properties, "is_integrated", False))
+        if getattr(torch.version, "hip", None):
+            found["arch"] = properties.gcnArchName.partition(":")[0]
+        elif torch.version.cuda:
+            found["arch"] = f"{properties.major}.{properties.minor}"
+            found["has_bfloat16"] = properties.major >= 8
+    return found
+
+
+def _select(device: str) -> None:
+    """Or else some of the work would touch device 0. A fault here shows again in the work."""
+    import torch
+
+    kind, _, number = device.partition(":")
+    if number:
+        with contextlib.suppress(Exception):
+            getattr(torch, kind).set_device(int(number))
+
+
+def _numbers(device: str, precision: str, *shape: int) -> Any:
+    import torch
+
+    # Small integers are exact in every precision, and a period of 11 fits no shape here.
+    values = torch.arange(torch.Size(shape).numel()) * 7 % 11 - 5
+    return values.reshape(shape).to(getattr(torch, precision)).to(device).requires_grad_()
+
+
+def _compare(name: str, result: Any, expected: Any, tolerance: float = 0.25) -> None:
+    error = float((result.detach().cpu().double() - expected.detach()).abs().max())
+    if not error < tolerance:  # NaN fails too
+        raise RuntimeError(f"wrong result: the {name} is off by {error:g} from the CPU's")
 
 
 def _work(device: str, precision: str) -> dict[str, Any]:
     import torch
 
-    def numbers(*shape: int) -> Any:
-        # Small integers are exact even in TF32, and a period of 11 fits no shape here.
-        values = torch.arange(torch.Size(shape).numel()) * 7 % 11 - 5
-        return values.reshape(shape).to(getattr(torch, precision)).to(device).requires_grad_()
-
-    left, right = numbers(48, 64), numbers(64, 32)
-    image, kernel = numbers(2, 4, 16, 16), numbers(8, 4, 3, 3)
+    shapes = (48, 64), (64, 32), (2, 4, 16, 16), (8, 4, 3, 3)
+    inputs = left, right, image, kernel = [_numbers(device, precision, *shape) for shape in shapes]
     product = left @ right
-    _say()
     convolved = torch.nn.functional.conv2d(image, kernel)
-    _say()
     (product.sum() + convolved.sum()).backward()
-    gradients = torch.cat([tensor.grad.flatten() for tensor in (left, right, image, kernel)])
-    results = {"matrix product": product, "convolution": convolved, "backward pass": gradients}
-    return {name: result.detach().cpu().double() for name, result in results.items()}
+    gradients = torch.cat([tensor.grad.flatten() for tensor in inputs])
+    return {"matrix product": product, "convolution": convolved, "backward pass": gradients}
 
 
-def _compute(device: str) -> None:
+def compute(device: str) -> None:
     """The reference is the CPU's float64, which shares no kernel with any float32."""
+    import torch
+
+    _select(device)
+    # A transformed convolution rounds too much in TF32, which cuDNN uses unless it is told not to.
+    with contextlib.suppress(AttributeError, RuntimeError):
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cuda.matmul.allow_tf32 = False
     expected = _work("cpu", "float64")
     for name, result in _work(device, "float32").items():
-        error = float((result - expected[name]).abs().max())
-        if not error < 0.25:  # NaN fails too
-            raise RuntimeError(f"wrong result: the {name} is off by {error:g} from the CPU's")
+        _compare(name, result, expected[name])
 
 
-def main() -> None:
-    plan = json.loads(sys.argv[1])
-    sys.path[:] = plan["path"]
+def _products(device: str, precision: str) -> list[Any]:
+    import torch
+
+    left, right, bias = (
+        _numbers(device, precision, *shape) for shape in [(48, 64), (64, 32), [32]]
+    )
+    return [left @ right, torch.addmm(bias, left, right)]  # the second goes through cuBLASLt
+
+
+def compute_in_half(device: str, precision: str) -> None:
+    for result, expected in zip(_products(device, precision), _products("cpu", "float64")):  # noqa: B905
+        tolerance = 0.02 * float(expected.detach().abs().max())  # bfloat16 keeps eight bits
+        _compare(f"{precision} matrix product", result, expected, tolerance)
+
+
+def optimize(device: str) -> None:
+    """Any optimizer imports half of torch, and most of what torch requires."""
+    import torch
+
+    weights = _numbers(device, "float32", 8)
+    # With a gradient of ones the two take the same step. Adam touches a GPU even for the CPU.
+    optimizer = (torch.optim.SGD if device == "cpu" else torch.optim.Adam)([weights], lr=1.0)
+    weights.sum().backward()
+    optimizer.step()
+    _compare("optimizer step", weights, _numbers("cpu", "float64", 8) - 1)
+
+
+def compile_and_run(device: str) -> None:
+    import torch
+
+    def function(values: Any) -> Any:
+        return (values * 2 + 1).relu().sum(dim=1)
+
+    _select(device)
+    with torch.no_grad():
+        result = torch.compile(function, fullgraph=True)(_numbers(device, "float32", 16, 64))
+        _compare("compiled function", result, function(_numbers("cpu", "float64", 16, 64)))
+
+
+def _heartbeat(answers: int) -> None:
+    """A slow disk is no hang, as long as modules keep arriving."""
+    while True:
+        count = len(sys.modules)
+        time.sleep(2)
+        if len(sys.modules) != count:
+            os.write(answers, b"\n")
+
+
+def pause(waited: float) -> None:
+    """Between two looks at a file: short at first, since most answers come at once."""
+    time.sleep(min(0.0002 + waited / 10, 0.01))
+
+
+def _next_task(tasks: IO[bytes]) -> list[Any] | None:
+    line, started = b"", time.monotonic()
+    while not (line := line + tasks.readline()).endswith(b"\n"):
+        waited = time.monotonic() - started
+        if waited > _IDLE_SECONDS:
+            return None
+        pause(waited)
+    return list(json.loads(line))
+
+
+def _append_to(path: str) -> int:
+    return os.open(path, os.O_WRONLY | os.O_APPEND)
+
+
+def main(folder: str) -> None:
+    answers, log = (_append_to(os.path.join(folder, name)) for name in (ANSWERS, LOG))
+    os.dup2(log, 1)
+    os.dup2(log, 2)
     faulthandler.enable()
-    threading.Thread(target=_heartbeat, daemon=True).start()
-
-    def step(name: str, action: Callable[[], Any]) -> Any:
-        if name in plan["skip"]:
-            return None
-        _say(start=name)
-        try:
-            value = action()
-        except BaseException:  # an import may even call sys.exit
-            _say(end=name, error=traceback.format_exc().strip())
-            return None
-        _say(end=name, value=value)
-        return value
-
-    if not step("torch", _import_torch):
-        return
-    if find_spec("numpy"):
-        step("numpy", _numpy)
-    for name, smoke_test in plan["companions"].items():
-        if (spec := find_spec(name)) and spec.has_location:  # an uninstall can leave a bare folder
-            step(name, partial(_companion, name, "" if plan["static"] else smoke_test))
-    if not plan["static"]:
-        step("cpu", partial(_compute, "cpu"))
-        for device in step("devices", _devices) or ():
-            step(device, partial(_compute, device))
+    if sys.platform == "win32":
+        ctypes.windll.kernel32.SetErrorMode(_NO_ERROR_DIALOGS)
+    threading.Thread(target=_heartbeat, args=[answers], daemon=True).start()
+    with open(os.path.join(folder, TASKS), "rb") as tasks:
+        while task := _next_task(tasks):
+            action, *arguments = task
+            try:
+                answer = {"value": globals()[action](*arguments)}
+            except BaseException:  # an import may even call sys.exit
+                answer = {"error": traceback.format_exc().strip()}
+            os.write(answers, f"{json.dumps(answer, default=str)}\n".encode())
 
 
 if __name__ == "__main__":
-    main()
-    os._exit(0)  # tearing torch down is slow, and proves nothing
+    main(sys.argv[1])
+    os._exit(0)

@@ -10,14 +10,15 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from hatch_torch.base.processes import Child, run_with_deadline
+from hatch_torch.base.processes import Child
 from hatch_torch.environment.installed_torch import Torch
 from hatch_torch.model.backends import toolkit
-from hatch_torch.model.versions import dotted, numbers
+from hatch_torch.model.versions import dotted
+from hatch_torch.verifier.diagnosis import diagnose
 from hatch_torch.verifier.facts import Facts
-from hatch_torch.verifier.findings import FIX, Advice, Finding, reinstall
-from hatch_torch.verifier.known import diagnose
-from hatch_torch.verifier.trial import Progress, Step
+from hatch_torch.verifier.findings import Advice, Finding, Mend, fix_to
+from hatch_torch.verifier.nvcc import find_nvcc, version_of
+from hatch_torch.verifier.worker import Progress, Step
 
 SECONDS = 600
 _PROJECT = """\
@@ -44,10 +45,9 @@ def _fail(detail: str, fix: str) -> Finding:
     return Finding("cpp", "fail", detail, Advice(fix))
 
 
-def _nvcc() -> str | None:
-    homes = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH")] + ["/usr/local/cuda"]
-    folders = [os.environ.get("PATH", ""), *(os.path.join(home, "bin") for home in homes if home)]
-    return shutil.which(os.environ.get("CUDACXX") or "nvcc", path=os.pathsep.join(folders))
+def _nvcc(facts: Facts) -> str | None:
+    named = os.environ.get("CUDACXX")
+    return shutil.which(named) if named else find_nvcc(facts.system)
 
 
 def _missing_tool(facts: Facts, torch: Torch) -> Finding | None:
@@ -62,13 +62,14 @@ def _missing_tool(facts: Facts, torch: Torch) -> Finding | None:
         return _fail(f"{which} missing.", "Install g++ or clang++, and check CXX.")
     if torch.device != "cuda":
         return None
-    wanted, nvcc = toolkit(torch.backend), _nvcc()
-    step = f"Install the CUDA toolkit {dotted(wanted)} (on a cluster, `module load cuda`)."
+    wanted, nvcc = toolkit(torch.backend), _nvcc(facts)
+    on_a_cluster = "" if facts.system.os == "windows" else " (on a cluster, `module load cuda`)"
+    step = f"Install the CUDA toolkit {dotted(wanted)}{on_a_cluster}."
     if not nvcc:
         return _fail(
             "Building against a CUDA build needs the CUDA toolkit, and nvcc is missing.", step
         )
-    found = numbers(run_with_deadline([nvcc, "--version"], 10)[1].partition("release")[2])
+    found = version_of(nvcc, facts.system)
     if found[:1] != wanted[:1]:
         version = dotted(found) or "of no known version"
         return _fail(f"The CUDA toolkit is {version}, and torch is for {dotted(wanted)}.", step)
@@ -93,7 +94,7 @@ def check_cpp(facts: Facts, progress: Progress) -> Finding:
     config = prefix / "Torch" / "TorchConfig.cmake"
     if not config.is_file():
         detail = f"This torch has no CMake files in {prefix}."
-        return Finding("cpp", "fail", detail, reinstall(f"Run `{FIX}`."))
+        return Finding("cpp", "fail", detail, fix_to("reinstall it", Mend(reinstall=("torch",))))
     if missing := _missing_tool(facts, torch):
         return missing
     standard = re.search(r"CXX_STANDARD (\d+)", config.read_text("utf-8", "replace"))
@@ -101,7 +102,7 @@ def check_cpp(facts: Facts, progress: Progress) -> Finding:
     # Windows finds DLLs through PATH.
     env = {**os.environ, "PATH": f"{os.environ.get('PATH', '')}{os.pathsep}{torch.folder}/lib"}
     if torch.device == "cuda":
-        env["CUDACXX"] = _nvcc() or ""
+        env["CUDACXX"] = _nvcc(facts) or ""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "CMakeLists.txt").write_text(_PROJECT, "utf-8")
         Path(folder, "check.cpp").write_text(_PROGRAM, "utf-8")

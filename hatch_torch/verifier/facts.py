@@ -9,9 +9,12 @@ from pathlib import Path
 
 from hatch_torch.base.errors import HatchTorchError, Refusal
 from hatch_torch.base.files import read_bytes
-from hatch_torch.environment.environment import Environment
-from hatch_torch.environment.installed_torch import find_torch
+from hatch_torch.catalog.rules import DEVICE_OF_VENDOR
+from hatch_torch.environment.environment import Environment, FoundAs
+from hatch_torch.environment.installed_torch import Torch, find_torch
+from hatch_torch.environment.repair_note import RepairNote, read_note
 from hatch_torch.model import problems, record
+from hatch_torch.model.machine import Gpu
 from hatch_torch.model.results import PYPI, Choice
 from hatch_torch.probe import probe
 from hatch_torch.probe.system import System
@@ -22,15 +25,19 @@ from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.resolver import Resolver
 from hatch_torch.resolve.torch_index import TorchIndex
 from hatch_torch.selection.targets import Target, find_targets, find_unsupported
-from hatch_torch.verifier.findings import FIX, Advice, reinstall
-from hatch_torch.verifier.trial import Step
+from hatch_torch.verifier.faults import Inventory
+from hatch_torch.verifier.findings import KINDS, OTHER_TORCH, Advice, fix_to
+from hatch_torch.verifier.ideal import nearest_build
+from hatch_torch.verifier.loading import Loading
+from hatch_torch.verifier.trial import Trial
 
 
 class Facts:
     def __init__(self, environment: Environment, system: System, *, static: bool) -> None:
         self.environment, self.system, self.static = environment, system, static
-        self.steps: dict[str, Step] = {}  # filled in when the trial has ended
+        self.trial, self.loading = Trial(), Loading({}, {})  # filled in when they have ended
         self.torch = find_torch(environment)
+        self.inventory = Inventory(environment, self.torch)
 
         self.record: record.Record | None = None
         self.record_error: str | None = None
@@ -39,6 +46,11 @@ class Facts:
                 self.record = record.loads(read_bytes(path))
             except (ValueError, HatchTorchError) as error:
                 self.record_error = f"The record at {path} cannot be read: {error}"
+        note = read_note(environment)
+        self.futile = note.futile if note else ()  # repairs that did not help
+        self.was_repaired = bool(note and self.torch and note.torch == self.torch.version)
+        if self.was_repaired and self.record and self.torch and note:
+            self.record = _after_a_repair(self.record, self.torch, note)
 
         self.project = self._owning_project()
         adopted = self.project if self.project and self.project.layout else None
@@ -47,6 +59,9 @@ class Facts:
         self.is_described = bool(self.settings.machine_file or (static and self.settings.machine))
         machine = self.settings.find_machine() if self.is_described else probe(system)
         self.machine = machine._replace(python=environment.python)
+        is_intel_python = environment.marker_values["platform_machine"] == "x86_64"
+        if machine.platform == "macos-aarch64" and is_intel_python and not self.is_described:
+            self.machine = self.machine._replace(arch="x86_64", rosetta=True)
         self.problems = [problems.from_text(text) for text in machine.problems]
         self.targets = find_targets(self.machine)
         self.unsupported = find_unsupported(self.machine)
@@ -86,7 +101,9 @@ class Facts:
         """By the catalog alone, since verifying must work with no network."""
         index = TorchIndex(PYPI if self.settings.index_url == PYPI else None, offline=True)
         try:
-            return Resolver(index).resolve(self.requirements, self.machine).choice
+            return nearest_build(
+                Resolver(index), self.requirements, self.machine, self.torch
+            ).choice
         except Refusal as refusal:
             return refusal
 
@@ -94,7 +111,21 @@ class Facts:
     def install_the_ideal(self) -> Advice:
         if isinstance(self.ideal, Refusal):
             return Advice(str(self.ideal))
-        return reinstall(f"Run `{FIX}` to install {self.ideal.label}.")
+        if self.is_condas:
+            return fix_to(f"have conda install its {KINDS[self.ideal.device]} build", OTHER_TORCH)
+        return fix_to(f"install {self.ideal.label}", OTHER_TORCH)
+
+    @property
+    def is_condas(self) -> bool:
+        """Whether conda installed torch, and so must be the one to change it."""
+        package = self.environment.packages.get("torch")
+        return bool(package and package.installer == "conda")
+
+    @property
+    def other_active_environment(self) -> str | None:
+        active = os.environ.get("VIRTUAL_ENV")
+        is_by_default = self.environment.found_as is FoundAs.OWN
+        return active if active and is_by_default and not self.environment.is_at(active) else None
 
     @property
     def target(self) -> Target | None:
@@ -112,14 +143,34 @@ class Facts:
         return best
 
     @property
-    def devices(self) -> dict[str, str]:
-        """The GPUs that torch itself sees, with their names."""
-        return dict(self.steps.get("devices", Step()).value or {})
+    def working(self) -> list[str]:
+        return self.trial.working
 
     @property
-    def working(self) -> list[str]:
-        """The GPUs on which real work came out right. That outweighs any table."""
-        return [d for d in self.devices if d in self.steps and not self.steps[d].error]
+    def gpus_in_use(self) -> list[Gpu]:
+        """Those that work, or where none was tried, those that the build is meant for."""
+        target, torch = self.target, self.torch
+        if not torch or not self.trial.devices:
+            return list(target.gpus) if target and torch and target.device == torch.device else []
+        vendor = next((v for v, kind in DEVICE_OF_VENDOR.items() if kind == torch.device), "nvidia")
+        devices = (self.trial.devices[place] for place in self.working)
+        return list(dict.fromkeys(Gpu(vendor, device.name, arch=device.arch) for device in devices))
+
+
+def _after_a_repair(made: record.Record, torch: Torch, note: RepairNote) -> record.Record:
+    """The record as it would be if the install had chosen what the repair did."""
+    if made.backend is None:
+        return made
+    return made._replace(
+        machine=note.machine,
+        backend=torch.backend,
+        torch=torch.public,
+        device=torch.device,
+        env=None,
+        warnings=(),
+        accepts="",
+        named=made.named and made.device == torch.device,
+    )
 
 
 def _readable_project(folder: str) -> Project | None:

@@ -3,26 +3,71 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from hatch_torch.base.log import redacted
 from hatch_torch.model.results import Check, Status
+from hatch_torch.resolve.pinning import Pin
 
 FIX = "verify-torch --fix"
+KINDS = {"cpu": "CPU", "cuda": "CUDA", "rocm": "ROCm", "xpu": "XPU", "mps": "MPS"}
 
 
-class Remedy(enum.Enum):
-    BY_HAND = enum.auto()  # as for any problem of the host's
-    REINSTALL = enum.auto()  # `--fix` may act on it
+class Source(enum.Enum):
+    """Where a repair gets a package."""
+
+    DEFAULT_INDEX = enum.auto()
+    AS_TORCH = enum.auto()  # from wherever the installed torch came
+    TORCH_INDEX = enum.auto()  # or failing that the default index, if the pin has bounds
+    ANY_THAT_FITS = enum.auto()  # the installer looks for one; failing that, torch moves
+
+
+class Wanted(NamedTuple):
+    pin: Pin
+    source: Source = Source.DEFAULT_INDEX
+
+
+class Mend(NamedTuple):
+    """What `--fix` is to do about a finding."""
+
+    other_torch: bool = False
+    reinstall: tuple[str, ...] = ()  # each as it is now
+    remove: tuple[str, ...] = ()
+    install: tuple[Wanted, ...] = ()
+
+    @classmethod
+    def of_all(cls, mends: Iterable[Mend]) -> Mend:
+        mends = list(mends)
+        remove = tuple(dict.fromkeys(name for mend in mends for name in mend.remove))
+        wanted = {one.pin.name: one for mend in mends for one in mend.install}
+        reinstall = dict.fromkeys(name for mend in mends for name in mend.reinstall)
+        return cls(
+            other_torch=any(mend.other_torch for mend in mends),
+            reinstall=tuple(name for name in reinstall if name not in (*remove, *wanted)),
+            remove=remove,
+            install=tuple(one for name, one in wanted.items() if name not in remove),
+        )
+
+
+OTHER_TORCH = Mend(other_torch=True)
 
 
 class Advice(NamedTuple):
     text: str
-    remedy: Remedy = Remedy.BY_HAND
+    mend: Mend | None = None  # None when it must be done by hand, as for any problem of the host's
 
 
-def reinstall(text: str) -> Advice:
-    return Advice(text, Remedy.REINSTALL)
+def fix_to(what: str, mend: Mend) -> Advice:
+    return Advice(f"Run `{FIX}` to {what}.", mend)
+
+
+def listed(words: Iterable[object], most: int = 4) -> str:
+    """'a, b and c'."""
+    texts = list(map(str, words))
+    if len(texts) > most:
+        texts[most - 1 :] = [f"{len(texts) - most + 1} more"]
+    return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
 
 
 class Finding(NamedTuple):
@@ -36,8 +81,12 @@ class Finding(NamedTuple):
         return self.status == "fail"
 
     @property
-    def remedy(self) -> Remedy | None:
-        return self.advice.remedy if self.advice else None
+    def mend(self) -> Mend | None:
+        return self.advice.mend if self.advice else None
+
+    def quoting(self, line: str) -> Finding:
+        """With the line of an error that bears it out."""
+        return self._replace(detail=f"{self.detail}\n{line}") if line else self
 
     def as_check(self) -> Check:
         """Redacted, since a report is made to be pasted in public."""

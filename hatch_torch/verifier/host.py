@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from hatch_torch.base.errors import Refusal
 from hatch_torch.catalog import rules
 from hatch_torch.environment.installed_torch import Torch
 from hatch_torch.model import problems
@@ -10,23 +11,28 @@ from hatch_torch.model.problems import Problem
 from hatch_torch.model.results import Choice, Status
 from hatch_torch.model.versions import dotted
 from hatch_torch.probe import kfd
-from hatch_torch.selection.targets import Target
+from hatch_torch.selection.targets import Target, check_jetson
+from hatch_torch.verifier import nvidia_host
 from hatch_torch.verifier.facts import Facts
-from hatch_torch.verifier.findings import FIX, Advice, Finding, reinstall
+from hatch_torch.verifier.findings import FIX, OTHER_TORCH, Advice, Finding
 
-_MASKS = {
+# The first of each is the one to advise.
+MASKS = {
     "cuda": ("CUDA_VISIBLE_DEVICES",),
-    "rocm": ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
+    "rocm": ("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),
     "xpu": ("ZE_AFFINITY_MASK",),
 }
-_NIX_DRIVER = "/run/opengl-driver/lib"
 _UNSEEN = Problem(
     "There are signs of GPUs that cannot be seen from here.", "Run this where they are."
 )
 
 
 def check(facts: Facts) -> list[Finding]:
-    return [_hardware(facts), _driver(facts), _access(facts)]
+    driver, access = _driver(facts), _access(facts)
+    listing = facts.trial.listing
+    if driver.failed and listing and not facts.trial.devices:
+        driver = driver.quoting(listing.last_line)
+    return [_hardware(facts), driver, access]
 
 
 def _about(problem: Problem, name: str, status: Status) -> Finding:
@@ -41,7 +47,7 @@ def _hardware(facts: Facts) -> Finding:
     machine = facts.machine
     if machine.gpus_hidden and not machine.gpus and not facts.working and not facts.static:
         return _about(next(iter(_host_faults(facts)), _UNSEEN), "hardware", "warn")
-    if not facts.working:
+    if not facts.working and not (facts.torch and facts.torch.vendor):
         for gpu, why in facts.unsupported.items():
             if (not gpu.integrated or machine.rosetta) and not why.needs_newer_driver:
                 return Finding("hardware", "warn", why.cause)
@@ -55,6 +61,12 @@ def _driver(facts: Facts) -> Finding:
         return Finding("driver", "pass", f"{named} runs this build.")
     if facts.asked_for_cpu:
         return Finding("driver", "skip", "The CPU was asked for.")
+    if machine.jetson_l4t and (on_a_jetson := _jetpack(facts)):
+        return on_a_jetson
+    if fault := nvidia_host.driver_fault(facts):
+        return _about(fault, "driver", "warn" if facts.static else "fail")
+    if nvidia_host.access_fault(facts) and not facts.static:
+        return Finding("driver", "skip", "It is out of this process's reach.")
     for why in facts.unsupported.values():
         if why.needs_newer_driver:
             return Finding("driver", "fail", why.cause, Advice("Update the NVIDIA driver."))
@@ -64,14 +76,28 @@ def _driver(facts: Facts) -> Finding:
     faults = _host_faults(facts)
     no_driver = target.device == "cuda" and not (machine.nvidia_driver or machine.jetson_l4t)
     if no_driver and not facts.problems:
-        faults = [problems.MODULE_NOT_LOADED]
-    if faults:
+        not_loaded = problems.MODULE_NOT_LOADED
+        on_windows = machine.os == "windows" or machine.wsl
+        faults = [problems.on_windows(not_loaded) if on_windows else not_loaded]
+    if faults and not facts.trial.devices:
         return _about(faults[0], "driver", "warn" if facts.static or target.optional else "fail")
     if facts.torch and (too_old := _too_old_for(facts.torch, facts)):
         return too_old
     if target.device == "cuda" and machine.nvidia_driver:
         return Finding("driver", "pass", f"{named} is loaded.")
     return Finding("driver", "skip", "Only real work can tell, below.")
+
+
+def _jetpack(facts: Facts) -> Finding | None:
+    """A Jetson's driver is part of JetPack, and cannot be updated alone."""
+    if facts.torch and facts.torch.vendor:
+        return Finding("driver", "skip", "It comes with JetPack.")
+    try:
+        check_jetson(facts.machine)
+    except Refusal as refusal:
+        detail = "The driver of this JetPack is too old for PyTorch's own wheels."
+        return Finding("driver", "fail", detail, Advice(str(refusal)))
+    return None
 
 
 def _too_old_for(torch: Torch, facts: Facts) -> Finding | None:
@@ -82,9 +108,10 @@ def _too_old_for(torch: Torch, facts: Facts) -> Finding | None:
     floor = dotted(rules.driver_floor(torch.backend, machine.os))
     advice = Advice(f"Update the driver to {floor} or newer.")
     if isinstance(ideal, Choice) and not rules.driver_obstacle(ideal.backend, machine):
-        advice = reinstall(
+        advice = Advice(
             f"Run `{FIX}` for {ideal.label}, which this driver runs. "
-            f"Or update the driver to {floor} or newer."
+            f"Or update the driver to {floor} or newer.",
+            OTHER_TORCH,
         )
     return Finding("driver", "fail", f"torch {torch.version} {obstacle}.", advice)
 
@@ -94,6 +121,8 @@ def _access(facts: Facts) -> Finding:
         return Finding("access", "pass", "This process may use the GPU.")
     if facts.static or facts.asked_for_cpu:
         return Finding("access", "skip", "No GPU is used in this run.")
+    if fault := nvidia_host.access_fault(facts):
+        return _about(fault, "access", "fail")
     for problem in facts.problems:
         if problem.not_passed_in:
             return _about(problem, "access", "fail")
@@ -110,7 +139,7 @@ def _access(facts: Facts) -> Finding:
 def _mask(facts: Facts, target: Target) -> Finding | None:
     """The runtime stops at the first entry that names no device."""
     count = sum(gpu.vendor == target.gpus[0].vendor for gpu in facts.machine.gpus)
-    for name in _MASKS.get(target.device, ()):
+    for name in MASKS.get(target.device, ()):
         value = facts.system.env.get(name)
         if value is None or (target.device == "xpu" and not value):
             continue
@@ -126,13 +155,6 @@ def _nodes(facts: Facts, target: Target) -> Finding | None:
     system = facts.system
     if target.device == "cuda":
         nodes = ["/dev/nvidiactl"]
-        searched = system.env.get("LD_LIBRARY_PATH", "")
-        unseen = facts.torch and facts.torch.device == "cuda" and not facts.devices
-        if unseen and system.exists(f"{_NIX_DRIVER}/libcuda.so.1") and _NIX_DRIVER not in searched:
-            detail = "The driver's library is outside the loader's path."
-            return Finding(
-                "access", "fail", detail, Advice(f"Add {_NIX_DRIVER} to LD_LIBRARY_PATH.")
-            )
     elif target.device == "rocm":
         nodes = ["/dev/kfd", *(n.render_node for n in kfd.nodes(system) if n.gpu in target.gpus)]
     else:

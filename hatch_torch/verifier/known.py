@@ -6,31 +6,41 @@ import os
 import re
 from collections.abc import Collection
 from functools import cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from hatch_torch.base.files import read_toml
-from hatch_torch.probe.hidden import in_container
-from hatch_torch.verifier import shadows
-from hatch_torch.verifier.facts import Facts
-from hatch_torch.verifier.findings import Advice, Finding, Remedy
-from hatch_torch.verifier.trial import Step
-
-_UNKNOWN = Advice(
-    "Search PyTorch's issues for this error, and report it with `verify-torch --json`."
-)
+from hatch_torch.verifier.worker import Step
 
 
 class Failure(NamedTuple):
+    """known.toml says what the fields mean."""
+
     id: str
     pattern: str
     cause: str
     fix: str
+    fix_on_windows: str = ""
+    fix_on_macos: str = ""
     when: str = ""
-    reinstall: bool = False
+    linux_only: bool = False
+    mend: Literal["build", "package", "companion", "numpy"] | None = None
+    damage: bool = False
+    no_gpu: bool = False
+    occupied: bool = False
+    no_code: bool = False
 
-    @property
-    def advice(self) -> Advice:
-        return Advice(self.fix, Remedy.REINSTALL if self.reinstall else Remedy.BY_HAND)
+    def fix_on(self, system: str) -> str:
+        return {"windows": self.fix_on_windows, "macos": self.fix_on_macos}.get(system) or self.fix
+
+    def applies(self, circumstances: Collection[str]) -> bool:
+        if self.linux_only and ("windows" in circumstances or "macos" in circumstances):
+            return False
+        return not self.when or self.when in circumstances
+
+
+class Recognised(NamedTuple):
+    failure: Failure
+    line: str  # the one that gave it away
 
 
 @cache
@@ -39,33 +49,19 @@ def failures() -> list[Failure]:
     return [Failure(name, **entry) for name, entry in table.items()]
 
 
-def recognise(text: str, circumstances: Collection[str] = ()) -> tuple[Failure, str] | None:
-    """The first failure that matches, and the line that gave it away."""
+def recognise(text: str, circumstances: Collection[str] = ()) -> Recognised | None:
+    """The first failure that matches."""
     for failure in failures():
-        if failure.when and failure.when not in circumstances:
+        if not failure.applies(circumstances):
             continue
         for line in reversed(text.splitlines()):
             if re.search(failure.pattern, line[:2000], re.IGNORECASE):
-                return failure, line.strip()
+                return Recognised(failure, line.strip())
     return None
 
 
-def diagnose(facts: Facts, name: str, step: Step, subject: str) -> Finding:
-    """The finding for a step that failed."""
-    circumstances = {name}
-    if facts.torch:
-        circumstances.add(facts.torch.device)
-    if facts.machine.wsl:
-        circumstances.add("wsl")
-    if in_container(facts.system):
-        circumstances.add("container")
-    if shadows.libraries(facts):
-        circumstances.add("shadowed")
+def recognise_step(step: Step, circumstances: Collection[str]) -> Recognised | None:
+    """A warning on the way counts only when the error itself says nothing."""
     if step.hung:
-        circumstances.add("hung")
-    whole = f"{step.log}\n{step.error}".strip()
-    # A warning on the way counts only when the error itself says nothing.
-    if found := recognise(step.error or "", circumstances) or recognise(whole, circumstances):
-        failure, line = found
-        return Finding(name, "fail", f"{subject}. {failure.cause}\n{line}", failure.advice)
-    return Finding(name, "fail", f"{subject}, with an unknown error:\n{whole}", _UNKNOWN)
+        circumstances = {*circumstances, "hung"}
+    return recognise(step.error or "", circumstances) or recognise(step.log, circumstances)

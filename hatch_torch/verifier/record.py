@@ -40,6 +40,8 @@ def check_record(facts: Facts, torch: Torch, *, build_is_wrong: bool) -> Finding
         return Finding(
             "record", "warn", detail, facts.install_the_ideal if build_is_wrong else None
         )
+    if facts.was_repaired:
+        return Finding("record", "pass", "The build and the hardware are as the repair left them.")
     if made.warnings:
         return Finding("record", "warn", "The install warned: " + " ".join(made.warnings))
     return Finding("record", "pass", "The build and the hardware are as the install recorded.")

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from glob import escape, glob
 from pathlib import Path
 
 from hatch_torch.verifier.facts import Facts
-from hatch_torch.verifier.findings import Advice, Finding
-from hatch_torch.verifier.trial import Step
+from hatch_torch.verifier.findings import Advice, Finding, listed
 
-_BUNDLED = ("torch/lib", "nvidia/*/lib", "_rocm_sdk_*/lib")
+_BUNDLED = ("torch/lib/lib*.so*", "nvidia/*/lib/lib*.so*", "_rocm_sdk_*/lib/lib*.so*")
+# Intel's wheels put theirs in <prefix>/lib.
+_ONEAPI = tuple(f"../../lib{name}*.so*" for name in ("sycl", "ur_", "umf", "mkl_", "ccl", "pti"))
+_SYSTEM_FOLDERS = ("/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64")
 _HARMLESS = ("libgomp",)  # on every system, and made to be swapped
 
 
 def modules(facts: Facts) -> Finding | None:
     """A script in this folder would import these, though verify-torch itself does not."""
-    step = facts.steps.get("torch", Step())
+    step = facts.trial.torch
     genuine = {**facts.environment.origins, **(step.value or {}).get("modules", {})}
     genuine["torch"] = str(facts.torch.folder / "__init__.py") if facts.torch else os.devnull
     for entry, source in _modules_ahead_of_the_environment():
@@ -50,8 +53,8 @@ def libraries(facts: Facts) -> dict[str, list[str]]:
     site = escape(os.path.dirname(facts.torch.folder))
     bundled = {
         os.path.basename(path): os.path.realpath(path)
-        for pattern in _BUNDLED
-        for path in glob(f"{site}/{pattern}/lib*.so*")
+        for pattern in (*_BUNDLED, *(_ONEAPI if facts.torch.device == "xpu" else ()))
+        for path in glob(f"{site}/{pattern}")
         if not os.path.basename(path).startswith(_HARMLESS)
     }
     found = {
@@ -63,3 +66,43 @@ def libraries(facts: Facts) -> dict[str, list[str]]:
         for folder in folders
     }
     return {folder: names for folder, names in found.items() if names}
+
+
+def check_libraries(facts: Facts) -> Finding | None:
+    """Where all the work came out right, a copy that was never loaded is no concern."""
+    twins, loaded = libraries(facts), facts.trial.loaded_libraries
+    if loaded is not None:
+        twins = {
+            folder: used
+            for folder, names in twins.items()
+            if (used := [n for n in names if os.path.realpath(f"{folder}/{n}") in loaded])
+        }
+    if not twins:
+        return None
+    found = "; ".join(f"{folder} has {listed(names)}" for folder, names in twins.items())
+    detail = f"LD_LIBRARY_PATH may shadow torch's own libraries: {found}."
+    step = f"Take {listed(twins)} out of LD_LIBRARY_PATH."
+    if facts.torch and facts.torch.device == "xpu":
+        step += " Do not source oneAPI's setvars.sh, since the wheel brings its own runtime."
+    return Finding("libraries", "warn", detail, Advice(step))
+
+
+def system_cudnn(facts: Facts) -> str | None:
+    """The folder of the distribution's cuDNN, which a wheel's falls back on for a missing part."""
+    for folder in _SYSTEM_FOLDERS:
+        if any(name.startswith("libcudnn") for name in facts.system.listdir(folder)):
+            return folder
+    return None
+
+
+def step_against_compat(facts: Facts) -> str | None:
+    """How to take an image's cuda-compat out of the loader's way, if it is in it."""
+    system = facts.system
+    for folder in system.env.get("LD_LIBRARY_PATH", "").split(":"):
+        if "compat" in folder and system.exists(f"{folder}/libcuda.so.1"):
+            return f"Take {folder} out of LD_LIBRARY_PATH"
+    for name in system.listdir("/etc/ld.so.conf.d"):
+        path = f"/etc/ld.so.conf.d/{name}"
+        if entry := re.search(r"(?m)^\s*(/\S*cuda\S*compat\S*)", system.read(path) or ""):
+            return f"Remove {entry[1]} from {path}, and run `ldconfig`"
+    return None

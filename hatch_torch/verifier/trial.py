@@ -1,109 +1,147 @@
-"""Running the child script, and reading what became of each of its steps."""
+"""Trying torch for real: the order of the steps, and what became of each."""
 
 from __future__ import annotations
 
-import json
 import os
-import signal
-import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import re
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from hatch_torch.base.processes import Child
+from hatch_torch.catalog.gpus import AMD_INTEGRATED
 from hatch_torch.catalog.stack import COMPANIONS, TRITON
-from hatch_torch.environment.environment import Environment
 from hatch_torch.verifier import child
-from hatch_torch.verifier.child import MARK
+from hatch_torch.verifier.worker import Step, Worker
 
-STALL_SECONDS = 60
-TOTAL_SECONDS = 600
-
-Progress = Callable[[str], None]
+_INTEGRATED = re.compile(r"Radeon(\(TM\))? (\d+M )?Graphics|Intel\S* (UHD|Iris|Graphics|Arc\S* Gr)")
+_COMPILING_PATIENCE = 5
 
 
-class Step(NamedTuple):
-    value: Any = None
-    error: str | None = None
-    log: str = ""  # what it printed, warnings included
-    hung: bool = False
+class Device(NamedTuple):
+    """A GPU as torch itself sees it."""
+
+    name: str
+    arch: str | None = None
+    integrated: bool = False
+    has_bfloat16: bool = True
+
+    @property
+    def is_integrated(self) -> bool:
+        by_name = _INTEGRATED.search(self.name) and not self.arch
+        return bool(self.integrated or by_name or AMD_INTEGRATED.fullmatch(self.arch or ""))
+
+    @property
+    def half_precisions(self) -> list[str]:
+        return ["float16", "bfloat16"] if self.has_bfloat16 else ["float16"]
 
 
-def parse_steps(output: str) -> tuple[dict[str, Step], str | None]:
-    """The steps, and the one that never ended."""
-    steps: dict[str, Step] = {}
-    running, log = None, []
-    for line in output.splitlines():
-        try:
-            event = json.loads(line[len(MARK) :]) if line.startswith(MARK) else None
-        except ValueError:
-            event = None
-        if not isinstance(event, dict):
-            if line.strip():
-                log.append(line)
-        elif "start" in event:
-            running, log = str(event["start"]), []
-        elif "end" in event:
-            steps[str(event["end"])] = Step(event.get("value"), event.get("error"), "\n".join(log))
-            running = None
-    if not steps:  # Python itself may have failed to start
-        running = running or "torch"
-    if running:
-        steps[running] = Step(log="\n".join(log))
-    return steps, running
+class Work(NamedTuple):
+    """The first step that failed on a device, or else the last."""
+
+    step: Step
+    what: str = "Work"
+    only_under: tuple[str, str] | None = None  # the variable and the value that hid the others
 
 
-def _ending(code: int | None) -> str:
-    if code is None:
-        return f"The process hung, and was stopped after {STALL_SECONDS} seconds without progress."
-    if code < 0:
-        names = {int(number): number.name for number in signal.Signals}
-        return f"The process was killed by {names.get(-code, f'signal {-code}')}."
-    return f"The process ended abruptly, with status {hex(code) if code > 255 else code}."
-
-
+@dataclass
 class Trial:
-    """Starts at once, so that the import overlaps everything else."""
+    torch: Step = field(default_factory=Step)
+    imports: dict[str, Step] = field(default_factory=dict)  # of NumPy, the companions and triton
+    listing: Step | None = None
+    devices: dict[str, Device] = field(default_factory=dict)
+    work: dict[str, Work] = field(default_factory=dict)  # by device, with the CPU first
+    optimizer: Step | None = None
+    compiled: dict[str, Step] = field(default_factory=dict)  # by device
+    loaded_libraries: list[str] | None = None  # known only when all the work came out right
 
-    def __init__(self, environment: Environment, *, static: bool) -> None:
-        self._environment, self._static = environment, static
-        self._crashed: dict[str, Step] = {}
-        self._child = self._start()
+    @property
+    def working(self) -> list[str]:
+        """The GPUs on which real work came out right. That outweighs any table."""
+        return [d for d in self.devices if d in self.work and not self.work[d].step.error]
 
-    def _start(self) -> Child:
-        smoke_tests = {name: companion.smoke_test for name, companion in COMPANIONS.items()}
-        plan = {
-            "path": self._environment.paths,
-            "companions": {**smoke_tests, TRITON: ""},
-            "static": self._static,
-            "skip": list(self._crashed),
-        }
-        env = {**os.environ, "PYTHONIOENCODING": "utf-8:replace"}
-        return Child([self._environment.interpreter, "-u", child.__file__, json.dumps(plan)], env)
+    @property
+    def driver_is_stuck(self) -> bool:
+        """Even the CPU's backward pass asks the driver, so nothing more can be tried."""
+        return bool(self.listing and self.listing.died)
 
-    def stop(self) -> None:
-        self._child.kill()
 
-    def _wait(self, progress: Progress) -> None:
-        started = moved = time.monotonic()
-        size = 0
-        while not self._child.ended_within(0.25):
-            progress("Importing and trying torch")
-            now, written = time.monotonic(), self._child.written()
-            if written != size:
-                size, moved = written, now
-            if now - moved > STALL_SECONDS or now - started > TOTAL_SECONDS:
-                return
+def try_torch(worker: Worker, *, static: bool) -> Trial:
+    trial = Trial(worker.import_torch())
+    if trial.torch.error:
+        return trial
+    for name in worker.run(child.importable, ["numpy", *COMPANIONS, TRITON]).value or ():
+        if name == "numpy":
+            trial.imports[name] = worker.run(child.exchange_with_numpy)
+        else:
+            smoke_test = "" if static or name == TRITON else COMPANIONS[name].smoke_test
+            trial.imports[name] = worker.run(child.import_package, name, smoke_test)
+    if not static:
+        _try_devices(worker, trial)
+    return trial
 
-    def steps(self, progress: Progress) -> dict[str, Step]:
-        """After a crash the child starts again without that step, so that the rest is tried."""
-        while True:
-            self._wait(progress)
-            code, output = self._child.finish()
-            steps, unfinished = parse_steps(output)
-            if unfinished:
-                self._crashed[unfinished] = steps[unfinished]._replace(
-                    error=_ending(code), hung=code is None
-                )
-            if unfinished in (None, "torch") or code is None:
-                return {**steps, **self._crashed}
-            self._child = self._start()
+
+def _try_devices(worker: Worker, trial: Trial) -> None:
+    trial.listing = worker.run(child.list_devices)
+    if trial.driver_is_stuck:
+        return
+    trial.devices = {place: Device(**found) for place, found in (trial.listing.value or {}).items()}
+    trial.work["cpu"] = Work(worker.run(child.compute, "cpu"))
+    if not trial.work["cpu"].step.error:
+        trial.optimizer = worker.run(child.optimize, "cpu")
+    for place, device in trial.devices.items():
+        trial.work[place] = _work_on(worker, trial, place, device)
+    if not trial.working:
+        _try_amd_cards_alone(worker, trial)
+    if not any(work.step.error for work in trial.work.values()):
+        trial.loaded_libraries = worker.run(child.loaded_libraries).value
+
+
+def _work_on(worker: Worker, trial: Trial, place: str, device: Device) -> Work:
+    work = Work(worker.run(child.compute, place))
+    for precision in device.half_precisions:
+        if not work.step.error:
+            work = Work(worker.run(child.compute_in_half, place, precision), f"Work in {precision}")
+    if not work.step.error and trial.optimizer and not trial.optimizer.error:
+        work = Work(worker.run(child.optimize, place), "An optimizer step")
+    if work.step.error:
+        worker.retire()  # a failed kernel spoils the process for every device
+    return work
+
+
+def _try_amd_cards_alone(worker: Worker, trial: Trial) -> None:
+    """rocBLAS gives up on all GPUs when it has no code for one of them."""
+    variable = "HIP_VISIBLE_DEVICES"
+    mask = os.environ.get(variable) or os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = mask.split(",") if mask else list(map(str, range(len(trial.devices))))
+    if len({device.arch for device in trial.devices.values()}) < 2:
+        return
+    for (place, device), name in zip(trial.devices.items(), names, strict=False):
+        if device.is_integrated or not (device.arch or "").startswith("gfx"):
+            continue
+        worker.restart_with({variable: name})
+        work = _work_on(worker, trial, "cuda:0", device)
+        if not work.step.error:
+            trial.work[place] = work._replace(only_under=(variable, name))
+        worker.retire()
+
+
+def try_compiling(worker: Worker, trial: Trial) -> None:
+    """On one GPU of each kind that works, or else on the CPU."""
+    if "cpu" not in trial.work or trial.work["cpu"].step.error:
+        return
+    one_of_each = {trial.devices[place]: place for place in reversed(trial.working)}
+    variables = {
+        # Nothing that is cached or switched off may stand in for the compiler.
+        "TORCHINDUCTOR_CACHE_DIR": os.path.join(worker.scratch, "inductor"),
+        "TRITON_CACHE_DIR": os.path.join(worker.scratch, "triton"),
+        "TORCHDYNAMO_DISABLE": "0",
+        "TORCH_COMPILE_DISABLE": "0",
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+    }
+    worker.activity = "Running torch.compile"
+    for place in sorted(one_of_each.values()) or ["cpu"]:
+        mask = trial.work[place].only_under
+        worker.restart_with({**variables, **dict([mask] if mask else [])})
+        trial.compiled[place] = worker.run(
+            child.compile_and_run, "cuda:0" if mask else place, patience=_COMPILING_PATIENCE
+        )
+    worker.retire()

@@ -69,7 +69,16 @@ def test_the_main_job_on_real_torch(served, installer):
     lines = served.run(".venv/bin/verify-torch").stdout.splitlines()
     assert lines[0] == "OK: torch 2.13.0+cpu works on the CPU."
     passed = [line.split()[1] for line in lines if line.startswith("pass")]
-    assert passed == ["hardware", "build", "record", "import", "numpy", "compute:cpu"]
+    assert passed == [
+        "environment",
+        "hardware",
+        "build",
+        "record",
+        "import",
+        "numpy",
+        "compute:cpu",
+        "optimizer",
+    ]
     assert len(lines) < 24
 
 

@@ -9,8 +9,8 @@ import pytest
 
 import hatch_torch
 from hatch_torch.environment.environment import Environment
-from hatch_torch.verifier import checklist, known, trial
-from hatch_torch.verifier.findings import FIX, Remedy
+from hatch_torch.verifier import checklist, known, worker
+from hatch_torch.verifier.findings import FIX
 from support import tools
 from support.sandbox import machine_file
 from support.systems import RecordedSystem
@@ -43,7 +43,7 @@ def report_on(system, **options):
     examination = checklist.examine(environment, system=system, **options)
     for finding in examination.findings:  # what the advice promises is what --fix does
         if finding.advice:
-            assert (FIX in finding.advice.text) == (finding.remedy is Remedy.REINSTALL)
+            assert (FIX in finding.advice.text) == bool(finding.mend)
     return examination.report
 
 
@@ -103,7 +103,7 @@ def test_a_driver_too_old_for_the_build_offers_both_ways_out(put):
     put("torch", "2.14.1+cu130")
     found = checks("h100-pair", static=True)
     assert re.search(r"2.14.1\+cu126.*update the driver to 580", found["driver"].fix)
-    assert "nvcc and CUDA_HOME do not matter" in found["build"].detail
+    assert "brings its own CUDA" in found["build"].detail
 
 
 def test_a_login_node_warns_and_only_require_fails(put):
@@ -161,7 +161,8 @@ def test_a_companion_that_does_not_match(put, package, name, words):
     put("torch", "2.10.0+cu126", requires=["triton==3.6.0"])
     put(*package)
     check = checks(static=True)[name]
-    assert (check.status, words in check.detail, FIX in check.fix) == ("fail", True, True)
+    status = "warn" if name == "triton" else "fail"  # only torch.compile needs it
+    assert (check.status, words in check.detail, FIX in check.fix) == (status, True, True)
 
 
 def test_a_crash_in_one_companion_does_not_hide_the_next(put):
@@ -184,7 +185,7 @@ def test_a_crash_in_one_companion_does_not_hide_the_next(put):
     ],
 )
 def test_however_the_import_ends_it_is_a_finding(put, monkeypatch, code, words):
-    monkeypatch.setattr(trial, "STALL_SECONDS", 2)
+    monkeypatch.setattr(worker, "STALL_SECONDS", 2)
     put("torch", "2.10.0+cpu", code)
     found = checks()
     assert found["import"].status == "fail"
@@ -207,7 +208,7 @@ def test_a_known_failure(case):
 
 
 def test_only_a_failure_whose_advice_names_fix_lets_it_install():
-    assert all(failure.reinstall == (FIX in failure.fix) for failure in known.failures())
+    assert all(bool(failure.mend) == (FIX in failure.fix) for failure in known.failures())
 
 
 def test_every_known_failure_has_a_sample():

@@ -1,0 +1,60 @@
+"""What the name of a library or of a symbol tells: whose it is, and for which GPUs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+_END = r"\.(so|dll|dylib)"
+_TORCH = re.compile(rf"(lib)?(torch|c10)(_(cpu|cuda\w*|hip|xpu|python))?{_END}", re.IGNORECASE)
+# A wheel's own copy has a hash in its name. On Windows, CUDA 12's runtime is cudart64_12.dll.
+_VERSIONED = r"([.-][0-9a-f]{8})?(\.so(\.(?P<major>\d+)[.\d]*)?|(64)?_(?P<digits>\d\d?)[\d_]*\.dll)"
+# These are numbered as CUDA itself is.
+_IN_STEP_WITH_CUDA = "cudart|cublas|cublasLt|nvrtc|nvJitLink|npp[a-z]+|nvjpeg"
+_RUNTIMES = {
+    device: re.compile(rf"(lib)?({names}){_VERSIONED}", re.IGNORECASE)
+    for device, names in {
+        "cuda": f"{_IN_STEP_WITH_CUDA}|cudnn|cufft|curand|cusolver|cusparse|cusparseLt|nccl",
+        "rocm": "amdhip64|hip(blas|blaslt|fft|rand|rtc|solver|sparse)|roc(blas|fft|rand)|MIOpen",
+        "xpu": "sycl",
+    }.items()
+}
+_TELLS_THE_MAJOR = re.compile(rf"(lib)?({_IN_STEP_WITH_CUDA}){_VERSIONED}", re.IGNORECASE)
+_TORCH_PARTS = {"_cuda": "cuda", "_hip": "rocm", "_xpu": "xpu"}
+
+# As GCC and Clang, and then MSVC, spell the namespaces.
+_CPP_SYMBOL = re.compile(r"_Z\w*?(3c10|4c10d|2at|5torch|6caffe2)|\?.*@(c10|c10d|at|torch)@@")
+_STABLE_SYMBOL = re.compile(r"aoti_torch_|torch_")
+
+
+def is_torchs(library: str) -> bool:
+    return bool(_TORCH.fullmatch(library))
+
+
+def device_of_library(library: str) -> str | None:
+    """cuda, rocm or xpu, for a part of torch or of a GPU's runtime. The driver is neither."""
+    if is_torchs(library):
+        return next((device for part, device in _TORCH_PARTS.items() if part in library), None)
+    return next((device for device, name in _RUNTIMES.items() if name.fullmatch(library)), None)
+
+
+def is_of_the_stack(library: str) -> bool:
+    return is_torchs(library) or device_of_library(library) is not None
+
+
+def cuda_majors(libraries: Iterable[str]) -> list[int]:
+    matches = filter(None, map(_TELLS_THE_MAJOR.fullmatch, libraries))
+    return sorted({int(major) for found in matches if (major := found["major"] or found["digits"])})
+
+
+def cublas_for(major: int, system: str) -> str:
+    return f"cublas64_{major}.dll" if system == "win32" else f"libcublas.so.{major}"
+
+
+def is_torchs_cpp_symbol(symbol: str) -> bool:
+    """These change from release to release, unlike those of the stable ABI."""
+    return bool(_CPP_SYMBOL.match(symbol))
+
+
+def is_torchs_symbol(symbol: str) -> bool:
+    return is_torchs_cpp_symbol(symbol) or bool(_STABLE_SYMBOL.match(symbol))

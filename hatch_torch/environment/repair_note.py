@@ -1,0 +1,47 @@
+"""What the last `verify-torch --fix` left behind, kept in the environment that it changed."""
+
+from __future__ import annotations
+
+import json
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+from hatch_torch.base import files
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.environment.environment import Environment
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.machine_file import from_json
+
+FORMAT = 1
+FILENAME = ".hatch-torch-repair.json"
+logger = logging.getLogger(__name__)
+
+
+class RepairNote(NamedTuple):
+    torch: str | None  # the version that a repair put in
+    machine: Machine
+    futile: tuple[str, ...] = ()  # a digest of each repair that did not help
+
+
+def read_note(environment: Environment) -> RepairNote | None:
+    """None too if the project has been installed since, or the note is damaged or too new."""
+    path, record = Path(environment.prefix, FILENAME), environment.record_path
+    try:
+        if record and record.stat().st_ctime > path.stat().st_mtime:
+            return None
+        data = json.loads(path.read_bytes())
+        note = RepairNote(data["torch"], from_json(data["machine"]), tuple(data["futile"]))
+        return note if data["format"] == FORMAT else None
+    except (OSError, ValueError, TypeError, KeyError, HatchTorchError):
+        return None
+
+
+def write_note(environment: Environment, note: RepairNote) -> None:
+    path = Path(environment.prefix, FILENAME)
+    data = {"format": FORMAT, **note._asdict(), "machine": note.machine.to_json()}
+    try:
+        files.write(path, json.dumps(data, indent=1) + "\n")
+        files.touch(path)
+    except HatchTorchError as error:  # as when pip installed into the user's folder
+        logger.debug("%s", error)

@@ -1,0 +1,59 @@
+"""Installed packages' requirements on each other."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from hatch_torch.environment.environment import Environment
+from hatch_torch.environment.package import Package
+from hatch_torch.model.versions import allows, release
+
+
+class Dependency(NamedTuple):
+    of: Package
+    requirement: Requirement
+    installed: Package | None
+
+    @property
+    def name(self) -> str:
+        return canonicalize_name(self.requirement.name)
+
+    @property
+    def is_met(self) -> bool:
+        """A vendor's 2.8.0a0+5228986 counts as 2.8.0."""
+        if not self.installed:
+            return False
+        spec, version = str(self.requirement.specifier), self.installed.version
+        return allows(spec, version) or allows(spec, release(version))
+
+    def __str__(self) -> str:
+        found = f"not {self.installed.version}" if self.installed else "which is not installed"
+        return f"{self.of} needs {self.name}{self.requirement.specifier}, {found}"
+
+
+def dependencies_of(environment: Environment, root: Package) -> list[Dependency]:
+    """All that a package needs here, directly or through others."""
+    found = []
+    queue = [(root, frozenset[str]())]
+    for package, extras in queue:
+        for requirement in package.requirements:
+            if not environment.applies(requirement, extras):
+                continue
+            installed = environment.packages.get(canonicalize_name(requirement.name))
+            found.append(Dependency(package, requirement, installed))
+            if installed and (reached := (installed, frozenset(requirement.extras))) not in queue:
+                queue.append(reached)
+    return found
+
+
+def dependencies_on(environment: Environment, name: str) -> list[Dependency]:
+    """Each installed package's own requirement on one name."""
+    return [
+        Dependency(package, requirement, environment.packages.get(name))
+        for package in environment.packages.values()
+        for requirement in package.requirements_on(name)
+        if environment.applies(requirement)
+    ]

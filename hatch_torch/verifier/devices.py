@@ -1,0 +1,137 @@
+"""Real work on each device."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from hatch_torch.base.shell import Shell
+from hatch_torch.environment.installed_torch import Torch
+from hatch_torch.model.results import Choice
+from hatch_torch.verifier import host
+from hatch_torch.verifier.diagnosis import diagnose, identify
+from hatch_torch.verifier.facts import Facts
+from hatch_torch.verifier.findings import Advice, Finding, listed
+from hatch_torch.verifier.trial import Work
+from hatch_torch.verifier.worker import Step
+
+_TRIED = "A matrix product, a convolution and a backward pass are right on"
+
+
+def check(facts: Facts, torch: Torch, *, explained: bool) -> Iterator[Finding]:
+    """`explained` says that an earlier check has found why no GPU can be reached."""
+    trial = facts.trial
+    if facts.static:
+        yield Finding("compute", "skip", "Nothing is run on a device with --static.")
+        return
+    if trial.driver_is_stuck:
+        yield Finding("compute:cpu", "skip", "Even a backward pass on the CPU asks the driver.")
+    else:
+        yield _on_the_cpu(facts)
+    if trial.optimizer and trial.optimizer.error:
+        yield diagnose(facts, "optimizer", trial.optimizer, "An optimizer step fails")
+    elif trial.optimizer:
+        yield Finding("optimizer", "pass", "An optimizer takes the right step.")
+    for place in trial.devices:
+        yield _on_a_gpu(facts, torch, place, trial.work[place])
+    if trial.listing and not trial.devices:
+        yield from filter(None, [_unreached(facts, torch, trial.listing, explained=explained)])
+
+
+def _on_the_cpu(facts: Facts) -> Finding:
+    step = facts.trial.work["cpu"].step
+    if step.error:
+        return diagnose(facts, "compute:cpu", step, "Work on the CPU fails")
+    return Finding("compute:cpu", "pass", f"{_TRIED} the CPU.")
+
+
+def _on_a_gpu(facts: Facts, torch: Torch, place: str, work: Work) -> Finding:
+    name, device = f"compute:{place}", facts.trial.devices[place]
+    if work.only_under:
+        detail = f"{device.name} works only while the other GPUs are hidden."
+        return Finding(name, "warn", detail, Advice(_setting(facts, *work.only_under)))
+    if not work.step.error:
+        detail = f"{_TRIED} {device.name}, and so are products in {listed(device.half_precisions)}."
+        return Finding(name, "pass", detail)
+
+    finding = diagnose(facts, name, work.step, f"{work.what} on {device.name} fails")
+    if facts.asked_for_cpu or (facts.unsupported and not facts.targets and not torch.vendor):
+        return finding._replace(status="warn")  # no GPU is expected to work
+    if not facts.working:
+        return finding
+    found = identify(facts, name, work.step)
+    hide_it = _hiding_the_rest(facts, torch)
+    if found and found.failure.occupied:
+        return finding._replace(status="warn", advice=Advice(f"{found.failure.fix} {hide_it}"))
+    if device.is_integrated and _a_card_works(facts):
+        detail = f"{device.name} is integrated graphics, which this build cannot use."
+        return Finding(name, "warn", detail, Advice(hide_it)).quoting(
+            found.line if found else work.step.last_line
+        )
+    if found and found.failure.no_code and _no_build_serves_all(facts):
+        advice = Advice(f"No one build serves every card. {hide_it}")
+        return finding._replace(status="warn", advice=advice)
+    return finding
+
+
+def _a_card_works(facts: Facts) -> bool:
+    return any(not facts.trial.devices[place].is_integrated for place in facts.working)
+
+
+def _no_build_serves_all(facts: Facts) -> bool:
+    ideal, gpus = facts.ideal, facts.target.gpus if facts.target else ()
+    left_out = isinstance(ideal, Choice) and any(str(gpu) in ideal.left_out for gpu in gpus)
+    return left_out or any(not gpu.integrated for gpu in facts.unsupported)
+
+
+def _setting(facts: Facts, variable: str, value: str) -> str:
+    return f"Run `{Shell.default(facts.machine.os).set_variable(variable, value)}`."
+
+
+def _hiding_the_rest(facts: Facts, torch: Torch) -> str:
+    """torch numbers the devices within any mask that is already set."""
+    variable = host.MASKS.get(torch.device, host.MASKS["cuda"])[0]
+    names = [str(number) for number in range(len(facts.trial.devices))]
+    masked = facts.system.env.get(variable, "").split(",")
+    if len(masked) >= len(names) and all(masked):
+        names = masked
+    working = [names[int(place.partition(":")[2])].strip() for place in facts.working]
+    command = Shell.default(facts.machine.os).set_variable(variable, ",".join(working))
+    return f"To use only what works, run `{command}`."
+
+
+def _unreached(facts: Facts, torch: Torch, listing: Step, *, explained: bool) -> Finding | None:
+    """The finding when torch lists none of the GPUs that it was built for."""
+    name, target = f"compute:{torch.device}", facts.target
+    if listing.died:
+        ending = "hangs" if listing.hung else "crashes"
+        detail = f"The GPU's driver {ending} when torch starts it."
+        tool = {"cuda": "`nvidia-smi`", "rocm": "`amd-smi`"}.get(torch.device, "its own tools")
+        advice = Advice(f"Restart the machine. If the driver then fails {tool} too, reinstall it.")
+        return Finding(name, "fail", detail, advice).quoting(listing.last_line)
+
+    if target and target.device == torch.device:
+        subject = f"torch cannot reach {target}"
+    else:
+        # The probes saw none, but a driver that answers with a fault of its own has a GPU.
+        found = identify(facts, name, listing) if listing.error else None
+        if not found or found.failure.no_gpu or facts.asked_for_cpu or facts.unsupported:
+            return None
+        subject = "torch cannot reach the GPU"
+    if explained:
+        return Finding(name, "skip", f"{subject}, for the reason above.").quoting(listing.last_line)
+    listing = listing._replace(error=listing.error or "torch lists no device.")
+    return diagnose(facts, name, listing, subject)
+
+
+def check_compiling(facts: Facts) -> Finding:
+    trial = facts.trial
+    if facts.static:
+        return Finding("compile", "skip", "Nothing is run on a device with --static.")
+    if not trial.compiled:
+        return Finding("compile", "skip", "Plain work must come out right first.")
+    names = {"cpu": "the CPU", **{place: device.name for place, device in trial.devices.items()}}
+    for place, step in trial.compiled.items():
+        if step.error:
+            return diagnose(facts, "compile", step, f"torch.compile fails on {names[place]}")
+    where = listed(names[place] for place in trial.compiled)
+    return Finding("compile", "pass", f"torch.compile gives the right result on {where}.")

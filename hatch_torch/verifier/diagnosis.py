@@ -1,0 +1,91 @@
+"""From a step that failed to its cause and its fix."""
+
+from __future__ import annotations
+
+from hatch_torch.catalog.stack import COMPANIONS, TRITON, predates_numpy_2
+from hatch_torch.model.backends import toolkit
+from hatch_torch.probe.hidden import in_container
+from hatch_torch.resolve.pinning import Pin
+from hatch_torch.verifier import shadows
+from hatch_torch.verifier.facts import Facts
+from hatch_torch.verifier.faults import together
+from hatch_torch.verifier.findings import OTHER_TORCH, Advice, Finding, Mend, Wanted, listed
+from hatch_torch.verifier.fitting import matching_companion
+from hatch_torch.verifier.known import Failure, Recognised, recognise_step
+from hatch_torch.verifier.worker import Step
+
+UNKNOWN = Advice(
+    "Search PyTorch's issues for this error, and report it with `verify-torch --json`."
+)
+_FIRST_ROCM_WITH_A_WSL_BRIDGE = (7, 2)
+
+
+def _circumstances(facts: Facts, name: str) -> dict[str, str]:
+    """What an entry's `when` may name, each with the words for its {found}."""
+    machine, torch = facts.machine, facts.torch
+    found = {name: "", machine.os: "", machine.arch: ""}
+    if machine.wsl:
+        found["wsl"] = ""
+    if in_container(facts.system):
+        found["container"] = ""
+    if twins := shadows.libraries(facts):
+        found["shadowed"] = listed(twins)
+    if folder := shadows.system_cudnn(facts):
+        found["system-cudnn"] = folder
+    if step := shadows.step_against_compat(facts):
+        found["compat"] = step
+    if not torch:
+        return found
+    found[torch.device] = ""
+    if torch.vendor and not facts.is_condas:
+        found["vendor"] = ""
+        if machine.jetson_l4t:
+            found["jetson-wheel"] = machine.jetson_l4t
+    predates_the_bridge = toolkit(torch.backend) < _FIRST_ROCM_WITH_A_WSL_BRIDGE
+    if machine.wsl and torch.device == "rocm" and predates_the_bridge:
+        found["old-rocm-on-wsl"] = str(torch.folder / "lib")
+    return found
+
+
+def identify(facts: Facts, name: str, step: Step) -> Recognised | None:
+    """With the words that suit this system."""
+    circumstances = _circumstances(facts, name)
+    if not (found := recognise_step(step, circumstances)):
+        return None
+    failure, words = found.failure, circumstances.get(found.failure.when, "")
+    fix = failure.fix_on(facts.machine.os)
+    cause, fix = (text.replace("{found}", words) for text in (failure.cause, fix))
+    return found._replace(failure=failure._replace(cause=cause, fix=fix))
+
+
+def diagnose(facts: Facts, name: str, step: Step, subject: str) -> Finding:
+    found = identify(facts, name, step)
+    culprit = name if name in (*COMPANIONS, TRITON, "numpy") else "torch"
+    line = found.line if found else step.last_line
+    faults = []
+    if not found or found.failure.damage:
+        faults = facts.inventory.named_in(line, culprit)
+    if found and found.failure.damage and not faults:
+        faults = facts.inventory.likely_behind(line, culprit)
+    if faults:
+        cause = together(name, faults)
+        return Finding(name, "fail", f"{subject}. {cause.detail}", cause.advice).quoting(line)
+    if found:
+        advice = Advice(found.failure.fix, _mend(facts, found.failure, culprit))
+        return Finding(name, "fail", f"{subject}. {found.failure.cause}", advice).quoting(line)
+    whole = f"{step.log}\n{step.error}".strip()
+    return Finding(name, "fail", f"{subject}, with an unknown error:\n{whole}", UNKNOWN)
+
+
+def _mend(facts: Facts, failure: Failure, culprit: str) -> Mend | None:
+    torch = facts.torch
+    if not failure.mend or not torch:
+        return None
+    if failure.mend == "build":
+        return OTHER_TORCH
+    if failure.mend == "companion" and culprit in COMPANIONS:
+        return Mend(install=(matching_companion(culprit, torch),))
+    if failure.mend == "numpy" and predates_numpy_2(torch.release):
+        return Mend(install=(Wanted(Pin("numpy", "<2")),))
+    name = "numpy" if failure.mend == "numpy" else culprit
+    return Mend(reinstall=(name,)) if name in facts.environment.packages else OTHER_TORCH

@@ -1,0 +1,173 @@
+"""Whether each package that is built on torch or CUDA suits this torch and these GPUs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from hatch_torch.catalog import extensions as table
+from hatch_torch.catalog import rules
+from hatch_torch.catalog.stack import COMPANIONS, TRITONS
+from hatch_torch.environment import library_names as names
+from hatch_torch.environment.installed_torch import Torch
+from hatch_torch.environment.package import Package
+from hatch_torch.environment.requirements import dependencies_on
+from hatch_torch.model.versions import allows, release
+from hatch_torch.verifier import fitting
+from hatch_torch.verifier.diagnosis import identify
+from hatch_torch.verifier.facts import Facts
+from hatch_torch.verifier.findings import KINDS, Advice, Finding, listed
+from hatch_torch.verifier.fitting import Misfit
+from hatch_torch.verifier.loading import Cause, LoadFailure
+from hatch_torch.verifier.native import code_if_none_runs
+
+
+class Extensions:
+    def __init__(self, facts: Facts, torch: Torch, *, torch_is_wrong: bool) -> None:
+        self.facts, self.torch, self.torch_is_wrong = facts, torch, torch_is_wrong
+        self.environment = facts.environment
+        self.violated = {
+            dependency.of.name: dependency
+            for dependency in dependencies_on(self.environment, "torch")
+            if dependency.installed and not dependency.is_met
+            if not dependency.of.has_record  # the `record` check speaks for the project itself
+        }
+
+    def findings(self) -> list[Finding]:
+        """For all but the companions and triton, which have checks of their own."""
+        found, sound = [], []
+        for name, package in sorted(self.environment.packages.items()):
+            if name in ("torch", *COMPANIONS) or TRITONS.fullmatch(name):
+                continue
+            if finding := self.finding_on(package):
+                found.append(finding)
+            elif name in self.facts.loading.usable:
+                sound.append(package)
+        if sound:
+            detail = f"The libraries of {listed(sound, most=12)} suit this torch."
+            return [*found, Finding("extensions", "pass", detail)]
+        return found or [Finding("extensions", "skip", "No other package is built on this torch.")]
+
+    def finding_on(self, package: Package) -> Finding | None:
+        if failure := self.facts.loading.failures.get(package.name):
+            return self._does_not_load(package, failure)
+        misfit = self._violates(package) or self._by_the_table(package) or self._lacks_code(package)
+        if not misfit:
+            return None
+        return Finding(package.name, "warn", misfit.detail, self._advise(package, misfit))
+
+    def _advise(self, package: Package, misfit: Misfit) -> Advice:
+        if self.torch_is_wrong:
+            return Advice("Mend torch first, since what fits depends on it.")
+        misfit = misfit._replace(violated=self.violated.get(package.name))
+        return fitting.advise(self.facts, self.torch, package, misfit)
+
+    def _does_not_load(self, package: Package, failure: LoadFailure) -> Finding:
+        misfit, advice = self._why(package, failure)
+        advice = advice or self._advise(package, misfit)
+        detail = misfit.detail
+        if violated := self.violated.get(package.name):
+            detail += f" It requires torch{violated.requirement.specifier}."
+        if failure.imported and failure.imported.error:
+            finding = Finding(package.name, "fail", f"{detail} Its import fails.", advice)
+            lines = dict.fromkeys([_reason(failure), failure.imported.last_line])
+            return finding.quoting("\n".join(_without_repeats(list(filter(None, lines)))))
+        if failure.imported:
+            detail += " It imports, but without that library."
+        return Finding(package.name, "warn", detail, advice).quoting(_reason(failure))
+
+    def _why(self, package: Package, failure: LoadFailure) -> tuple[Misfit, Advice | None]:
+        """With the advice, if it is not just to find another build."""
+        torch, library = self.torch, failure.library.file.name if failure.library else "It"
+        if failure.cause is Cause.LACKS_LIBRARIES:
+            return self._why_it_lacks(package, failure, library)
+        if failure.cause is Cause.OTHER_RELEASE:
+            detail = f"{package} is built for another release of torch than {torch.version}"
+            return Misfit(f"{detail}, so {library} does not load.", of_release=True), None
+        found = identify(self.facts, package.name, failure.step)
+        if failure.cause is Cause.DIES:
+            ending = "hangs" if failure.step.hung else "crashes"
+            return Misfit(f"{package} has a library, {library}, that {ending} as it loads."), None
+        detail = f"{package} has a library, {library}, that does not load."
+        if found and not found.failure.mend:
+            return Misfit(f"{detail} {found.failure.cause}"), Advice(found.failure.fix)
+        return Misfit(detail), None
+
+    def _why_it_lacks(
+        self, package: Package, failure: LoadFailure, library: str
+    ) -> tuple[Misfit, Advice | None]:
+        torch, lacks = self.torch, failure.lacks
+        needs = f"{library} needs {listed(lacks)}"
+        devices = sorted(set(filter(None, map(names.device_of_library, lacks))))
+        if devices and torch.device not in devices:
+            ours = f"torch {torch.version} is a {KINDS[torch.device]} build"
+            return Misfit(f"{package} is built for {KINDS[devices[0]]}, and {ours}. {needs}."), None
+        majors = names.cuda_majors(failure.library.needs if failure.library else lacks)
+        if torch.cuda_major and majors and torch.cuda_major not in majors:
+            both = f"for CUDA {majors[0]}, and torch {torch.version} for CUDA {torch.cuda_major}"
+            misfit = Misfit(f"{package} is built {both}. {needs}.")
+            advice = self._advise(package, misfit)
+            if not advice.mend and not (failure.library and failure.library.uses_torch):
+                advice = Advice(f"{advice.text} Or {self._supply(lacks, majors[0])}")
+            return misfit, advice
+        misfit = Misfit(f"{package} lacks a library. {needs}, which nothing here supplies.")
+        if torch.cuda_major and not any(map(names.is_torchs, lacks)):
+            return misfit, Advice(f"To supply it, {self._supply(lacks, torch.cuda_major)}")
+        return misfit, None
+
+    def _supply(self, libraries: Sequence[str], major: int) -> str:
+        path = "PATH" if self.facts.machine.os == "windows" else "LD_LIBRARY_PATH"
+        packages = listed(fitting.nvidia_packages(libraries, major), most=8)
+        return f"install {packages}, and put the libraries' folder on {path} if it is not found."
+
+    def _violates(self, package: Package) -> Misfit | None:
+        violated = self.violated.get(package.name)
+        return Misfit(f"{violated}.", of_release=True) if violated else None
+
+    def _by_the_table(self, package: Package) -> Misfit | None:
+        """It describes the default index's wheels, which have no local version."""
+        torch = self.torch
+        if "+" in package.version or package.is_from_a_source_tree or package.installer == "conda":
+            return None
+        is_empty = package.name in table.PLACEHOLDERS and not package.libraries
+        if is_empty and torch.device != "cpu" and not any(release(package.version).release):
+            return Misfit(f"{package} is the default index's placeholder, and has no kernels.")
+        run = fitting.run_holding(package)
+        if not run:
+            return None
+        if not allows(spec := run.stack.get("torch", ""), torch.release):
+            detail = f"{package} is built for torch{spec}, not {torch.version}."
+            return Misfit(detail, of_release=True)
+        too_old = [card for card in self._cards if card < (run.oldest_card or 0)]
+        if too_old and package.name not in table.OPTIONAL_KERNELS:
+            detail = f"{package} has no code for {self._cards[too_old[0]]}."
+            return Misfit(detail, card=too_old[0])
+        return None
+
+    def _lacks_code(self, package: Package) -> Misfit | None:
+        libraries = self.facts.loading.usable.get(package.name)
+        if not libraries or package.name in table.OPTIONAL_KERNELS:
+            return None
+        for card, name in self._cards.items():
+            if others := code_if_none_runs(libraries, card):
+                has = listed(others, most=12)
+                return Misfit(f"{package} has no code for {name}. It has {has}.", card=card)
+        return None
+
+    @cached_property
+    def _cards(self) -> dict[int, str]:
+        """The NVIDIA GPUs in use, by compute capability."""
+        if self.torch.device != "cuda" or self.torch_is_wrong:
+            return {}
+        gpus = self.facts.gpus_in_use
+        return {rules.capability(gpu.arch): str(gpu) for gpu in gpus if gpu.arch}
+
+
+def _reason(failure: LoadFailure) -> str:
+    """The loader's words, unless the detail has said it all."""
+    return "" if failure.cause is Cause.LACKS_LIBRARIES else failure.step.last_line
+
+
+def _without_repeats(lines: list[str]) -> list[str]:
+    """An import's error often quotes the loader's."""
+    return lines[-1:] if lines[0].partition(": ")[2] in lines[-1] else lines

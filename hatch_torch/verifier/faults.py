@@ -1,0 +1,191 @@
+"""Faults among torch's own packages: lost files, twins, and requirements that are not met."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from hatch_torch.catalog.stack import INDEX_ONLY, TRITONS
+from hatch_torch.environment import ownership
+from hatch_torch.environment.environment import Environment
+from hatch_torch.environment.installed_torch import Torch
+from hatch_torch.environment.ownership import RUNTIMES
+from hatch_torch.environment.package import OwnedFile, Package
+from hatch_torch.environment.requirements import Dependency, dependencies_of, dependencies_on
+from hatch_torch.resolve.pinning import Pin
+from hatch_torch.verifier.findings import Advice, Finding, Mend, Source, Wanted, fix_to, listed
+
+FILES, REQUIREMENTS = "files", "requirements"
+
+
+class Fault(NamedTuple):
+    check: str
+    package: str
+    detail: str
+    step: str  # a sentence; or with a mend, the words that follow "Run --fix to"
+    mend: Mend | None
+    clues: Sequence[str] = ()  # an error that it causes has one of these words
+    is_loss: bool = False  # something is not there at all
+
+
+def together(name: str, faults: Sequence[Fault]) -> Finding:
+    mendable = [fault for fault in faults if fault.mend]
+    sentences = [fault.step for fault in faults if not fault.mend]
+    mend = Mend.of_all(fault.mend for fault in mendable if fault.mend) if mendable else None
+    if mend:
+        steps = dict.fromkeys(fault.step for fault in mendable)
+        sentences.insert(0, fix_to(listed(steps), mend).text)
+    details = [fault.detail for fault in faults]
+    if len(details) > 4:
+        details[3:] = [f"There are {len(details) - 3} more like these."]
+    return Finding(name, "warn", " ".join(details), Advice(" ".join(sentences), mend))
+
+
+def _clue(name: str) -> str:
+    """'nccl' for libnccl.so.2 and for nvidia-nccl-cu13."""
+    stem = re.sub(r"^(lib|nvidia-(cuda-)?)|(-cu\d+|64_\d+)?([./].*)?$", "", name.lower())
+    return stem.replace("-", "_")
+
+
+def _file_clue(file: OwnedFile) -> str:
+    return _clue(file.name if file.is_library else file.entry)
+
+
+def to_meet(dependency: Dependency) -> Mend:
+    requirement = dependency.requirement
+    pin = Pin(dependency.name, str(requirement.specifier), extras=tuple(sorted(requirement.extras)))
+    source = Source.AS_TORCH if INDEX_ONLY.fullmatch(dependency.name) else Source.DEFAULT_INDEX
+    return Mend(install=(Wanted(pin, source),))
+
+
+class Inventory:
+    def __init__(self, environment: Environment, torch: Torch | None) -> None:
+        self.environment, self.torch = environment, torch
+
+    @cached_property
+    def dependencies(self) -> list[Dependency]:
+        """torch's."""
+        package = self.environment.packages.get("torch")
+        return dependencies_of(self.environment, package) if package else []
+
+    @cached_property
+    def needed(self) -> set[str]:
+        return {"torch", *(dependency.name for dependency in self.dependencies)}
+
+    @cached_property
+    def faults(self) -> list[Fault]:
+        twins = list(self._twins())
+        settled = {name for twin in twins if twin.mend for name in twin.mend.remove}
+        lost = [fault for fault in self._lost_files() if fault.package not in settled]
+        return [*twins, *lost, *self._unmet(self.dependencies)]
+
+    def findings(self) -> list[Finding]:
+        found = []
+        # A vendor's metadata is often copied from PyTorch's, so it counts only when work fails.
+        for name in (FILES,) if self.torch and self.torch.vendor else (FILES, REQUIREMENTS):
+            if faults := [fault for fault in self.faults if fault.check == name]:
+                found.append(together(name, faults))
+        return found
+
+    def damage(self, package: Package, detail: str, clues: Sequence[str] = ()) -> Fault:
+        is_vendors = package.name == "torch" and self.torch and self.torch.vendor
+        if is_vendors and package.installer != "conda" and not package.source_url:
+            step = "Install this build of torch again, from wherever it came."
+            return Fault(FILES, package.name, detail, step, None, clues, is_loss=True)
+        mend = Mend(reinstall=(package.name,))
+        step = f"reinstall {package.name}"
+        return Fault(FILES, package.name, detail, step, mend, clues, is_loss=True)
+
+    def _lost_files(self) -> Iterator[Fault]:
+        for package, files in ownership.missing_files(self.environment).items():
+            names = listed(file.name if file.is_library else file.entry for file in files)
+            yield self.damage(package, f"{package} has lost {names}.", list(map(_file_clue, files)))
+
+    def _unmet(self, dependencies: list[Dependency]) -> Iterator[Fault]:
+        """Deeper down, another version is for `pip check` to mention."""
+        for dependency in {d.name: d for d in dependencies if not d.is_met}.values():
+            name, is_loss = dependency.name, dependency.installed is None
+            matters = is_loss or dependency.of.name == "torch" or RUNTIMES.fullmatch(name)
+            if matters and name != "torch" and not TRITONS.fullmatch(name):
+                step = f"install {name}{dependency.requirement.specifier}"
+                detail, mend = f"{dependency}.", to_meet(dependency)
+                yield Fault(REQUIREMENTS, name, detail, step, mend, [_clue(name)], is_loss)
+
+    def _twins(self) -> Iterator[Fault]:
+        for clash in ownership.clashes(self.environment):
+            if not any(TRITONS.fullmatch(package.name) for package in clash.packages):
+                lost = [package for package in clash.packages if clash.has_lost(package)]
+                file = clash.files[0]
+                detail = f"{listed(clash.packages)} both own {file.entry}."
+                fault = self.twins(clash.packages, detail, overwritten=lost)
+                yield fault._replace(clues=[_file_clue(file)])
+
+    def twins(
+        self, packages: Sequence[Package], detail: str, *, overwritten: Sequence[Package]
+    ) -> Fault:
+        """Removing one also removes the files that they share, so the other is reinstalled."""
+        kept, second, *_ = ranked = sorted(packages, key=self._merit, reverse=True)
+        if self._merit(kept) == self._merit(second):
+            step = "Uninstall them all, then install only the one that you use."
+            return Fault(FILES, kept.name, detail, step, None)
+        strays = [package.name for package in ranked[1:]]
+        reasons = [dependency for name in strays for dependency in self._users_of(name)]
+        if not reasons:
+            mend = Mend(reinstall=(kept.name,), remove=tuple(strays))
+            step = f"remove {listed(strays)} and reinstall {kept.name}"
+            return Fault(FILES, kept.name, detail, step, mend)
+        detail += f" {reasons[0].of} requires {reasons[0].name}."
+        if kept in overwritten:
+            step = f"put {kept.name}'s files back"
+            return Fault(FILES, kept.name, detail, step, Mend(reinstall=(kept.name,)))
+        step = (
+            f"Drop that requirement (in uv, with `override-dependencies`), uninstall "
+            f"{listed(strays)}, and reinstall {kept.name}."
+        )
+        return Fault(FILES, kept.name, detail, step, None)
+
+    def _users_of(self, name: str) -> list[Dependency]:
+        """Another leftover of NVIDIA's does not count."""
+        dependencies = dependencies_on(self.environment, name)
+        return [d for d in dependencies if not RUNTIMES.fullmatch(d.of.name)]
+
+    def _merit(self, package: Package) -> tuple[bool, bool, bool]:
+        """Whether torch needs it, it is for torch's kind of device, and anything needs it."""
+        device, major = (self.torch.device, self.torch.cuda_major) if self.torch else ("cpu", None)
+        marks = {
+            "cuda": f"-(gpu|cu{major}|cuda{major}x)$",
+            "rocm": "-(rocm|migraphx)",
+            "xpu": "-xpu",
+        }
+        suits = re.search(marks.get(device, r"^[^-]+(-cpu)?$"), package.name)
+        return package.name in self.needed, bool(suits), bool(self._users_of(package.name))
+
+    def named_in(self, line: str, culprit: str) -> list[Fault]:
+        """The faults that an error points to. `culprit` is the package whose step failed."""
+        return [
+            fault
+            for fault in self.faults
+            if fault.package == culprit != "torch" or any(c in line.lower() for c in fault.clues)
+        ]
+
+    def likely_behind(self, line: str, culprit: str) -> list[Fault]:
+        """For an error that only a missing or damaged part can cause, and that names no fault."""
+        packages = self.environment.packages
+        if module := re.search(r"No module named '(\w+)", line):
+            for package in packages.values():
+                if package.provides(module[1]):
+                    return [self.damage(package, f"{package} has lost some of its modules.")]
+        if culprit != "torch" and culprit in packages:
+            unmet = self._unmet(dependencies_of(self.environment, packages[culprit]))
+            if losses := [fault for fault in unmet if fault.is_loss]:
+                return losses
+        if losses := [f for f in self.faults if f.is_loss and f.package in self.needed]:
+            return losses
+        return [
+            self.damage(package, f"{package} has a damaged {file.name}.")
+            for name, package in packages.items()
+            if name in (*self.needed, culprit) and package.installer != "conda"
+            for file in filter(ownership.has_changed, package.libraries)
+        ]

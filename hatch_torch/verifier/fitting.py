@@ -1,0 +1,144 @@
+"""The release or the index that has a package for the installed torch."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from hatch_torch.catalog import extensions
+from hatch_torch.catalog.extensions import Releases
+from hatch_torch.catalog.stack import COMPANIONS, NO_RELEASE, companion_spec
+from hatch_torch.environment.installed_torch import Torch
+from hatch_torch.environment.package import Package
+from hatch_torch.environment.requirements import Dependency
+from hatch_torch.model.results import PYPI
+from hatch_torch.model.versions import allows, release, some_version, span
+from hatch_torch.resolve.pinning import Pin
+from hatch_torch.verifier.facts import Facts
+from hatch_torch.verifier.findings import Advice, Mend, Source, Wanted, fix_to
+
+
+class Misfit(NamedTuple):
+    """How a package differs from what this torch and this GPU need."""
+
+    detail: str
+    of_release: bool = False  # it is for another release of torch, and not just another backend
+    violated: Dependency | None = None  # its own requirement on torch
+    card: int | None = None  # the compute capability that it has no code for
+
+
+def matching_companion(name: str, torch: Torch) -> Wanted:
+    return Wanted(Pin(name, companion_spec(name, torch.release)), Source.AS_TORCH)
+
+
+def runs_of(name: str) -> list[Releases]:
+    """A CPU flavour, such as fbgemm-gpu-cpu, is released in step with the package itself."""
+    in_step = extensions.releases_of(name.removesuffix("-cpu"))
+    return extensions.releases_of(name) or [
+        run._replace(cuda=None, oldest_card=None) for run in in_step if "torch" in run.stack
+    ]
+
+
+def run_holding(package: Package) -> Releases | None:
+    """Only if the table has that very release, since a later one is for a later torch."""
+    version = release(package.version)
+    runs = runs_of(package.name)
+    return next((r for r in runs if release(str(r.first)) <= version <= r.last), None)
+
+
+def pin_to(name: str, run: Releases) -> Pin:
+    return Pin(name, f"=={run.first}" if run.first == run.last else f">={run.first},<={run.last}")
+
+
+def words_for(name: str, run: Releases) -> str:
+    return f"{name} {span([run.first, run.last])}"
+
+
+def _fitting_run(package: Package, torch: Torch, misfit: Misfit) -> Releases | None:
+    def fits(run: Releases) -> bool:
+        if misfit.of_release and "torch" not in run.stack:
+            return False
+        if misfit.card and not (run.oldest_card and run.oldest_card <= misfit.card):
+            return False
+        suits_torch = allows(run.stack.get("torch", ""), torch.release)
+        return suits_torch and run.cuda in (None, torch.cuda_major)
+
+    others = [run for run in runs_of(package.name) if run != run_holding(package)]
+    return next(filter(fits, reversed(others)), None)
+
+
+def advise(facts: Facts, torch: Torch, package: Package, misfit: Misfit) -> Advice:
+    name, from_source = package.name, _from_source(facts, package, misfit)
+    if name in COMPANIONS and not misfit.card and (facts.is_condas or not torch.vendor):
+        return advise_on_a_companion(name, torch)
+    if torch.vendor or package.is_from_a_source_tree:
+        return Advice(from_source)
+
+    run = _fitting_run(package, torch, misfit)
+    index_may_have_it = torch.device != "cpu" and facts.settings.index_url != PYPI
+    if name in extensions.ON_TORCH_INDEX and index_may_have_it and not misfit.card:
+        wanted = Wanted(pin_to(name, run) if run else Pin(name), Source.TORCH_INDEX)
+        otherwise = f", or else {words_for(name, run)}" if run else ""
+        what = f"install {name} from the PyTorch index for {torch.backend}{otherwise}"
+        return fix_to(what, Mend(install=(wanted,)))
+    if run:
+        return fix_to(f"install {words_for(name, run)}", Mend(install=(Wanted(pin_to(name, run)),)))
+    if template := extensions.PUBLISHED_ELSEWHERE.get(name):
+        minor = f"{torch.release.major}.{torch.release.minor}.0"
+        url = template.format(backend=torch.backend, torch=minor)
+        return Advice(
+            f"Install its build for this torch from {url}, if there is one. {from_source}"
+        )
+    if misfit.violated:
+        return _any_release_that_fits(package, torch, misfit.violated)
+    if sibling := _named_for(name, torch):
+        return Advice(f"Uninstall {name}, and install {sibling}.")
+    return Advice(f"Install a release of {name} for {_described(torch)}. {from_source}")
+
+
+def advise_on_a_companion(name: str, torch: Torch) -> Advice:
+    wanted = matching_companion(name, torch)
+    if wanted.pin.spec == NO_RELEASE:
+        return Advice(f"No {name} goes with torch {torch.public}. Uninstall it, or upgrade torch.")
+    return fix_to(f"install {wanted.pin} from torch's own index", Mend(install=(wanted,)))
+
+
+def _any_release_that_fits(package: Package, torch: Torch, violated: Dependency) -> Advice:
+    """Only in the direction of this torch, or an ancient release with no pin would do."""
+    spec = str(violated.requirement.specifier)
+    wants_a_newer = (some_version(f"{spec},>{torch.release}") or Version("0")) > torch.release
+    pin = Pin(package.name, f"{'<' if wants_a_newer else '>'}{package.version.partition('+')[0]}")
+    what = f"install a release of {package.name} that accepts this torch, or else torch{spec}"
+    return fix_to(what, Mend(install=(Wanted(pin, Source.ANY_THAT_FITS),)))
+
+
+def _named_for(name: str, torch: Torch) -> str | None:
+    """cupy-cuda13x for cupy-cuda12x."""
+    sibling = re.sub(r"(?<=-)(cu|cuda)1\d(?=x?(-|$))", rf"\g<1>{torch.cuda_major}", name)
+    return sibling if torch.cuda_major and sibling != name else None
+
+
+def _described(torch: Torch) -> str:
+    runtime = f"CUDA {torch.cuda_major}" if torch.cuda_major else torch.backend
+    return f"torch {torch.release.major}.{torch.release.minor} and {runtime}"
+
+
+def _from_source(facts: Facts, package: Package, misfit: Misfit) -> str:
+    arch = f", with TORCH_CUDA_ARCH_LIST={misfit.card / 10}" if misfit.card else ""
+    if facts.torch and (facts.torch.vendor or package.is_from_a_source_tree):
+        return f"Build {package.name} again against this torch, with `--no-build-isolation`{arch}."
+    return f"Failing that, build it from source with `--no-build-isolation`{arch}."
+
+
+def nvidia_packages(libraries: Sequence[str], major: int) -> list[str]:
+    """Those that hold these libraries. From CUDA 13 on, most have no suffix."""
+    parts = {"cudart": "cuda-runtime", "nvrtc": "cuda-nvrtc", "cublaslt": "cublas"}
+    found = []
+    for library in libraries:
+        stem = re.sub(r"^lib|(64)?[._].*|(?<=npp)\w+.*", "", library.lower())
+        has_suffix = major < 13 or stem in ("cudnn", "nccl", "cusparselt")
+        found.append(f"nvidia-{parts.get(stem, stem)}{f'-cu{major}' if has_suffix else ''}")
+    return list(dict.fromkeys(found))

@@ -1,0 +1,31 @@
+"""The build to move to when the installed one will not do."""
+
+from __future__ import annotations
+
+from hatch_torch.environment.installed_torch import Torch
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.results import Choice
+from hatch_torch.resolve.requirements import Requirements
+from hatch_torch.resolve.resolver import Resolution, Resolver
+
+
+def nearest_build(
+    resolver: Resolver, requirements: Requirements, machine: Machine, torch: Torch | None
+) -> Resolution:
+    """Of the installed release, if that serves the GPUs as well as any other does."""
+    newest = resolver.resolve(requirements, machine)
+    if torch is None:
+        return newest
+    if torch.device == newest.choice.device:
+        requirements = requirements.preferring(torch.backend)
+    kept = newest.resolver.attempt(requirements.within(f"=={torch.release}"), machine)
+    return kept if kept and _is_as_good(kept.choice, newest.choice) else newest
+
+
+def _is_as_good(one: Choice, other: Choice) -> bool:
+    no_worse = len(one.left_out) <= len(other.left_out) and len(one.env) <= len(other.env)
+    return one.device == other.device and no_worse
+
+
+def is_installed(choice: Choice, torch: Torch | None) -> bool:
+    return bool(torch and not torch.vendor and choice.label == f"{torch.release}+{torch.backend}")

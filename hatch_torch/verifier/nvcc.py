@@ -1,0 +1,19 @@
+"""The CUDA toolkit, which matters only to what is built from source."""
+
+from __future__ import annotations
+
+from hatch_torch.model.versions import Numbers, numbers
+from hatch_torch.probe.system import System
+
+
+def find_nvcc(system: System) -> str | None:
+    """In the order in which torch's extension builder looks."""
+    name = "nvcc.exe" if system.os == "windows" else "nvcc"
+    home = system.env.get("CUDA_HOME") or system.env.get("CUDA_PATH")
+    if home and system.exists(f"{home}/bin/{name}"):
+        return f"{home}/bin/{name}"
+    return system.which(name, "/usr/local/cuda/bin")
+
+
+def version_of(nvcc: str, system: System) -> Numbers:
+    return numbers(system.run([nvcc, "--version"]).output.partition("release")[2])

@@ -1,0 +1,80 @@
+"""Faults around NVIDIA's driver that would otherwise pass for a commoner one."""
+
+from __future__ import annotations
+
+from hatch_torch.catalog import rules
+from hatch_torch.model import problems
+from hatch_torch.model.problems import Problem
+from hatch_torch.probe.hidden import in_container
+from hatch_torch.verifier.diagnosis import identify
+from hatch_torch.verifier.facts import Facts
+
+# NixOS keeps the driver in the first, and GKE mounts it at the second.
+_UNSEARCHED = ("/run/opengl-driver/lib", "/usr/local/nvidia/lib64")
+_FIRST_OPEN_ONLY_CARD = 100
+_CONTROL_NODE = "/dev/nvidiactl"
+
+
+def _applies(facts: Facts) -> bool:
+    on_this_host = facts.machine.os == "linux" and not facts.is_described
+    return on_this_host and not facts.trial.devices and not facts.asked_for_cpu
+
+
+def driver_fault(facts: Facts) -> Problem | None:
+    return (_compat_hides_it(facts) or _closed_module(facts)) if _applies(facts) else None
+
+
+def access_fault(facts: Facts) -> Problem | None:
+    return (_off_the_path(facts) or _lost_by_the_container(facts)) if _applies(facts) else None
+
+
+def _compat_hides_it(facts: Facts) -> Problem | None:
+    found = facts.trial.listing and identify(facts, "driver", facts.trial.listing)
+    if found and found.failure.when == "compat":
+        return Problem(found.failure.cause, found.failure.fix)
+    return None
+
+
+def _closed_module(facts: Facts) -> Problem | None:
+    """The open one calls itself `NVIDIA UNIX Open Kernel Module`."""
+    machine = facts.machine
+    banner = facts.system.read("/proc/driver/nvidia/version") or ""
+    if "Kernel Module" not in banner or "Open" in banner or machine.jetson_l4t:
+        return None
+    for gpu in machine.gpus:
+        if gpu.vendor == "nvidia" and rules.capability(gpu.arch or "0") >= _FIRST_OPEN_ONLY_CARD:
+            return Problem(
+                f"NVIDIA's proprietary kernel module is loaded, and cannot drive {gpu}.",
+                "Install the open kernel module (nvidia-open, or nvidia-driver-*-open). Reboot.",
+            )
+    return None
+
+
+def _off_the_path(facts: Facts) -> Problem | None:
+    system, listing = facts.system, facts.trial.listing
+    if not listing or not facts.torch or facts.torch.device != "cuda":
+        return None
+    found = identify(facts, "access", listing)
+    if found and not found.failure.no_gpu:  # so the driver has answered
+        return None
+    searched = system.env.get("LD_LIBRARY_PATH", "")
+    for folder in _UNSEARCHED:
+        if system.exists(f"{folder}/libcuda.so.1") and folder not in searched:
+            cause = "The driver's library is outside the loader's path."
+            return Problem(cause, f"Add {folder} to LD_LIBRARY_PATH.")
+    return None
+
+
+def _lost_by_the_container(facts: Facts) -> Problem | None:
+    """The node is open to all users, so it is the container's cgroup that denies it."""
+    system = facts.system
+    if not in_container(system) or not system.exists(_CONTROL_NODE):
+        return None
+    if system.may_use(_CONTROL_NODE) and problems.TOOLS_FAILED not in facts.problems:
+        return None
+    return Problem(
+        "This container has the GPU's device nodes but may no longer use them, as happens when "
+        "systemd is reloaded on the host.",
+        "Recreate the container. To prevent it, give it the GPU through CDI, or with a `--device` "
+        "for each node.",
+    )

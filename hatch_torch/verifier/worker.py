@@ -1,0 +1,154 @@
+"""A process of the checked environment that has imported torch, and is replaced when it dies."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import signal
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hatch_torch.base.processes import Child
+from hatch_torch.environment.environment import Environment
+from hatch_torch.verifier import child
+
+STALL_SECONDS = 60  # without a sign of progress
+STEP_SECONDS = 600
+_MOST_LOG_BYTES = 2**20
+logger = logging.getLogger(__name__)
+
+Progress = Callable[[str], None]
+
+
+class Step(NamedTuple):
+    value: Any = None
+    error: str | None = None
+    log: str = ""  # what it printed, warnings included
+    died: bool = False  # the process crashed or hung
+    hung: bool = False
+
+    @property
+    def last_line(self) -> str:
+        return (self.error or "").strip().rpartition("\n")[2]
+
+
+def _ending(code: int | None, waited: float) -> str:
+    if code is None:
+        return f"The process hung, and was stopped after {waited:.0f} seconds."
+    if code < 0:
+        names = {int(number): number.name for number in signal.Signals}
+        return f"The process was killed by {names.get(-code, f'signal {-code}')}."
+    return f"The process ended abruptly, with status {hex(code) if code > 255 else code}."
+
+
+class _Process:
+    """Spoken to through files, since a pipe can block and a hung grandchild keeps one open."""
+
+    def __init__(self, interpreter: str, folder: Path, variables: Mapping[str, str]) -> None:
+        self._tasks, self._answers, self._log = (
+            (folder / name).open(mode, buffering=0)
+            for name, mode in ((child.TASKS, "wb"), (child.ANSWERS, "w+b"), (child.LOG, "w+b"))
+        )
+        env = {**os.environ, "PYTHONIOENCODING": "utf-8:replace", **variables}
+        self._child = Child([interpreter, "-u", child.__file__, str(folder)], env)
+        self.is_alive = True
+
+    def send(self, action: Callable[..., object], *arguments: object) -> None:
+        self._tasks.write(f"{json.dumps([action.__name__, *arguments])}\n".encode())
+
+    def receive(self, stall_seconds: float, tick: Callable[[], None]) -> Step:
+        answer, logged = b"", 0
+        started = moved = time.monotonic()
+        while True:
+            has_ended, now = self._child.ended_within(0), time.monotonic()
+            answer += (more := self._answers.read())
+            if answer.strip() and answer.endswith(b"\n"):
+                return Step(**json.loads(answer), log=self._new_log())
+            log_size = os.fstat(self._log.fileno()).st_size
+            if more or log_size != logged:
+                moved, logged = now, log_size
+            if has_ended or now - moved > stall_seconds or now - started > STEP_SECONDS:
+                log = self._new_log()
+                code, early_output = self.stop()
+                error = _ending(code, now - started)
+                return Step(None, error, early_output + log, died=True, hung=code is None)
+            tick()
+            child.pause(now - started)
+
+    def _new_log(self) -> str:
+        text = self._log.read(_MOST_LOG_BYTES).decode("utf-8", "replace")
+        self._log.seek(0, os.SEEK_END)
+        return "\n".join(filter(str.strip, text.splitlines()))
+
+    def stop(self) -> tuple[int | None, str]:
+        self.is_alive = False
+        result = self._child.finish()
+        self._child.ended_within(1)  # Windows cannot replace a library until then
+        for file in (self._tasks, self._answers, self._log):
+            file.close()
+        return result
+
+
+class Worker:
+    """Starts at once, so that the import overlaps whatever comes before the first step."""
+
+    def __init__(self, environment: Environment, progress: Progress) -> None:
+        self._environment, self._progress = environment, progress
+        self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        self.activity = "Importing and trying torch"
+        self._start({})
+
+    def __enter__(self) -> Worker:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.retire()
+        self._scratch.cleanup()
+
+    @property
+    def scratch(self) -> str:
+        return self._scratch.name
+
+    def _start(self, variables: Mapping[str, str]) -> None:
+        folder = Path(tempfile.mkdtemp(dir=self.scratch))
+        self._process = _Process(self._environment.interpreter, folder, variables)
+        self._process.send(child.import_torch, self._environment.paths)
+        self._import: Step | None = None
+        self._has_worked = False
+
+    def _tick(self) -> None:
+        self._progress(self.activity)
+
+    def import_torch(self) -> Step:
+        self._import = self._import or self._process.receive(STALL_SECONDS, self._tick)
+        return self._import
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether the next step will have a process to itself."""
+        return not (self._process.is_alive and self._has_worked)
+
+    def run(self, action: Callable[..., object], *arguments: object, patience: float = 1) -> Step:
+        """One of child.py's functions. `patience` scales the time after which it counts as hung."""
+        if not self._process.is_alive:
+            self._start({})
+        if (imported := self.import_torch()).error:
+            return imported
+        self._has_worked = True
+        self._process.send(action, *arguments)
+        step = self._process.receive(STALL_SECONDS * patience, self._tick)
+        logger.debug("%s%r: %s", action.__name__, arguments, step.last_line or "done")
+        return step
+
+    def retire(self) -> None:
+        """The next step gets a new process."""
+        if self._process.is_alive:
+            self._process.stop()
+
+    def restart_with(self, variables: Mapping[str, str]) -> None:
+        self.retire()
+        self._start(variables)
