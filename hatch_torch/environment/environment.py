@@ -68,17 +68,17 @@ class Environment:
 
     @cached_property
     def installed(self) -> list[Package]:
-        """In the order of the path, with those that another hides."""
-        return list(map(Package, metadata.distributions(path=self.paths)))
+        """In the order of the path, with those that another hides, and none that only forwards."""
+        found = map(Package, metadata.distributions(path=self.paths))
+        return [package for package in found if not package.only_forwards]
 
     @cached_property
     def packages(self) -> dict[str, Package]:
-        """By normalized name. Of two with one name, the first that has any code counts."""
+        """By normalized name. Of two with one name, the first counts."""
         found: dict[str, Package] = {}
         for package in self.installed:
-            first = found.get(package.name)
-            if package.name and (not first or (first.only_forwards and package.key_files)):
-                found[package.name] = package
+            if package.name:
+                found.setdefault(package.name, package)
         return found
 
     @property

@@ -19,6 +19,7 @@ from hatch_torch.base.files import dig
 from hatch_torch.model import record
 from hatch_torch.model.needs import name_of
 
+FORWARDED = "FORWARDED"  # a file in the dist-info
 LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|pyd|dylib)$", re.IGNORECASE)
 _MAY_BE_A_LIBRARY = re.compile(r"\.(?:so|dll|pyd|dylib)\b")
 _TOP_LEVEL_INIT = re.compile(r"[^/]+/__init__\.py,")
@@ -157,4 +158,7 @@ class Package:
     @property
     def only_forwards(self) -> bool:
         """It has no code, and stands in for a package of its name that lies further on the path."""
-        return bool(self._record) and not self.key_files
+        try:
+            return self.distribution.read_text(FORWARDED) is not None
+        except (OSError, ValueError):
+            return False

@@ -188,7 +188,8 @@ class DirectPlanner:
         machine, torch = self.facts.machine, self.facts.torch
         resolution = nearest_build(self._resolver, requirements, machine, torch)
         if torch and is_installed(resolution.choice, torch):
-            return resolution.resolver.resolve(requirements.within(f"!={torch.release}"), machine)
+            another = requirements.within(f"!={torch.release}")
+            return Resolver.after(resolution).resolve(another, machine)
         return resolution
 
     def _installed_needs(self) -> list[Need]:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 import sys
+import sysconfig
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.tools import uv_on_hand
 from hatch_torch.environment.environment import Environment
 from hatch_torch.resolve.pinning import Pin
 
@@ -28,10 +29,6 @@ class InstallPlan:
 
 class Installer(Protocol):
     def commands(self, plan: InstallPlan) -> list[Command]: ...
-
-
-def uv_on_hand() -> str | None:
-    return shutil.which("uv") or os.environ.get("UV")
 
 
 def find_uv() -> str:
@@ -66,21 +63,29 @@ def _install_arguments(plan: InstallPlan) -> list[str]:
     return [*options, *map(str, plan.install.values())]
 
 
+def our_command() -> Command:
+    """The project's environment need not have one."""
+    script = shutil.which("hatch-torch", path=sysconfig.get_path("scripts"))
+    return [script] if script else [sys.executable, "-m", "hatch_torch"]
+
+
 @dataclass(frozen=True)
 class UvSync:
     environment: Environment
     root: Path
-    extras: Sequence[str] = ()
+    options: Sequence[str] = ()
+    is_adopted: bool = False  # then `hatch-torch sync` knows what else uv must be told
 
     def commands(self, plan: InstallPlan) -> list[Command]:
-        options = [*_uv_reinstall_options(plan), *(f"--extra={extra}" for extra in self.extras)]
+        options = [*_uv_reinstall_options(plan), *self.options]
         options += [f"--upgrade-package={pin.name}{pin.spec}" for pin in plan.install.values()]
         if self.environment.is_at(sys.prefix):
             # We are running from it, and Windows cannot remove a running program.
             options.append("--no-install-package=hatch-torch")
         # With another Python in mind, uv would delete the environment and make a new one.
         where = ["--project", str(self.root), "--python", self.environment.interpreter]
-        sync = [find_uv(), "sync", *where, "--inexact", *options]
+        program = our_command() if self.is_adopted else [find_uv()]
+        sync = [*program, "sync", *where, "--inexact", *options]
         return [*_uv_uninstall(self.environment, plan), sync]
 
 

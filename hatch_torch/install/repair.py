@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import shutil
+import os
 import sys
-import sysconfig
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,15 +11,21 @@ from pathlib import Path
 from hatch_torch.base import processes
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.catalog.stack import COMPANIONS
-from hatch_torch.deliver import shared_lock
-from hatch_torch.deliver.planner import KEEP_VERSION
 from hatch_torch.install import conda
 from hatch_torch.install.direct import OFFLINE_VARIABLES, DirectPlanner, stale_tritons
-from hatch_torch.install.installers import Command, InstallPlan, UvSync, find_uv, installer_for
+from hatch_torch.install.installers import (
+    Command,
+    InstallPlan,
+    UvSync,
+    find_uv,
+    installer_for,
+    our_command,
+)
 from hatch_torch.model.results import Choice
 from hatch_torch.project import folder
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.layout import Layout
+from hatch_torch.project.project import Project
 from hatch_torch.resolve.locked import as_good_as_any
 from hatch_torch.resolve.pinning import Pin
 from hatch_torch.resolve.requirements import Requirements
@@ -90,33 +95,55 @@ def _split(mend: Mend, is_theirs: Callable[[str], bool]) -> tuple[Mend | None, M
 def _through_the_lock(facts: Facts, checkout: Checkout, mend: Mend) -> list[Action]:
     """Anything less would be undone by the next `uv run`."""
     project, root = checkout.project, checkout.project.workspace.root
-    variables = {"UV_PROJECT_ENVIRONMENT": facts.environment.prefix}
-    if project.layout is Layout.SHARED_LOCK:
-        variables.update(shared_lock.Groups.of(project, shared_lock.pick(checkout)).variables)
-    elif project.layout and facts.requirements.backend != (facts.settings.named_backend or "auto"):
+    variables = _sync_variables(facts, project)
+    lock_fits = not mend.other_torch or _has_a_fitting_lock(checkout)
+    must_adopt = project.layout is None and not lock_fits
+
+    preparations = []
+    if must_adopt:
+        run_there = [find_uv(), "run", f"--directory={root}", "--no-sync"]
+        preparations.append([*run_there, *our_command(), "init"])
+    if mend.other_torch and not checkout.lock.is_needed("torch") and not checkout.needs:
+        preparations.append([find_uv(), "add", "--project", str(root), "--no-sync", "torch"])
+
+    if mend.other_torch:
+        plan = _for_another_torch(facts, checkout, lock_fits=lock_fits)
+    else:
+        plan = _around_the_locked_torch(facts, mend)
+    is_adopted = must_adopt or project.layout is not None
+    installer = UvSync(facts.environment, root, _extra_for_torch(checkout), is_adopted)
+    *removals, sync = installer.commands(plan)
+    asks_the_hook = mend.other_torch and project.layout and project.layout.has_hook
+    return [
+        *(Action(command, variables) for command in (*preparations, *removals)),
+        Action(sync, variables, project.root if asks_the_hook else None),
+    ]
+
+
+def _sync_variables(facts: Facts, project: Project) -> dict[str, str]:
+    variables = {}
+    usual = project.workspace.root / (os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv")
+    if not facts.environment.is_at(usual):
+        variables["UV_PROJECT_ENVIRONMENT"] = facts.environment.prefix
+    if project.layout and facts.requirements.backend != (facts.settings.named_backend or "auto"):
         variables["HATCH_TORCH_BACKEND"] = facts.requirements.backend
+    return variables
 
-    extras = [need.extra for need in checkout.needs if need.extra]
-    installer = UvSync(facts.environment, root, extras[:1] if checkout.torch_is_optional else ())
-    if not mend.other_torch:
-        commands = installer.commands(_around_the_locked_torch(facts, mend))
-        return [Action(command, variables) for command in commands]
 
-    lock_fits = _has_a_fitting_lock(checkout)
-    actions = [Action(command, variables) for command in _preparations(checkout, fits=lock_fits)]
+def _extra_for_torch(checkout: Checkout) -> list[str]:
+    """Where the extras are backends, `hatch-torch sync` picks one."""
+    if checkout.project.layout is Layout.IN_PLACE or not checkout.torch_is_optional:
+        return []
+    return [f"--extra={need.extra}" for need in checkout.needs if need.extra][:1]
+
+
+def _for_another_torch(facts: Facts, checkout: Checkout, *, lock_fits: bool) -> InstallPlan:
     device = facts.ideal.device if isinstance(facts.ideal, Choice) else "cpu"
-    plan = InstallPlan(uninstall=stale_tritons(facts, device))
     locked = checkout.lock.find("torch", checkout.slot)
     installed = facts.environment.packages.get("torch")
-    if lock_fits and locked and installed and locked.version == installed.version:
-        plan = replace(plan, install={"torch": Pin("torch")})  # so it is this release that fails
-    *first, sync = installer.commands(plan)
-    actions += [Action(command, variables) for command in first]
-    hook_folder = project.root if project.layout and project.layout.has_hook else None
-    if hook_folder and locked and not lock_fits:
-        # One sync with the locked release pinned, and then one that takes the pin out.
-        actions.append(Action(sync, {**variables, KEEP_VERSION: "1"}, hook_folder))
-    return [*actions, Action(sync, variables, hook_folder)]
+    this_release_fails = lock_fits and locked and installed and locked.version == installed.version
+    upgrades = {"torch": Pin("torch")} if this_release_fails else {}
+    return InstallPlan(upgrades, uninstall=stale_tritons(facts, device))
 
 
 def _around_the_locked_torch(facts: Facts, mend: Mend) -> InstallPlan:
@@ -129,18 +156,6 @@ def _around_the_locked_torch(facts: Facts, mend: Mend) -> InstallPlan:
         if not is_torchs_own and source is not Source.AS_TORCH:
             upgrades[pin.name] = pin
     return InstallPlan(upgrades, again, mend.remove)
-
-
-def _preparations(checkout: Checkout, *, fits: bool) -> list[Command]:
-    uv, root = find_uv(), checkout.project.workspace.root
-    commands = []
-    if checkout.project.layout is None and not fits:
-        # Our own, since the project's environment need not have one.
-        ours = shutil.which("hatch-torch", path=sysconfig.get_path("scripts")) or "hatch-torch"
-        commands.append([uv, "run", f"--directory={root}", "--no-sync", ours, "init"])
-    if not checkout.lock.is_needed("torch") and not checkout.needs:
-        commands.append([uv, "add", "--project", str(root), "--no-sync", "torch"])
-    return commands
 
 
 def _has_a_fitting_lock(checkout: Checkout) -> bool:

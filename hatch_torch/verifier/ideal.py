@@ -18,7 +18,7 @@ def nearest_build(
         return newest
     if torch.device == newest.choice.device:
         requirements = requirements.preferring(torch.backend)
-    kept = newest.resolver.attempt(requirements.within(f"=={torch.release}"), machine)
+    kept = Resolver.after(newest).attempt(requirements.within(f"=={torch.release}"), machine)
     return kept if kept and _is_as_good(kept.choice, newest.choice) else newest
 
 

@@ -129,7 +129,7 @@ def test_fix_in_a_uv_project_lasts(box, init):
     box.uv_pip("install", "torch==2.14.0")
     checks = box.verify("--static", status=1)
     assert init == ["--shared-lock"] or "replaced it" in checks["record"]["detail"]
-    assert "uv sync" in fix(box, "--yes").stderr
+    assert re.search("hatch-torch'? sync", fix(box, "--yes").stderr)
     assert box.torch == "2.14.1+cu126"
     fix(box.on("rtx5090"), "--yes")
     box.ht("sync", "--locked")
@@ -139,7 +139,7 @@ def test_fix_in_a_uv_project_lasts(box, init):
 def test_fix_adopts_a_uv_project_without_the_hook(box):
     box.on("gtx1080").project(init=None).uv("sync")
     box.uv_pip("install", tools.product_wheel())
-    assert "hatch-torch init" in fix(box, "--yes").stderr
+    assert re.search("hatch-torch'? init", fix(box, "--yes").stderr)
     box.uv("sync")
     assert box.torch == "2.14.1+cu126"
 
