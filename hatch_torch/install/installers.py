@@ -25,6 +25,7 @@ class InstallPlan:
     uninstall: Sequence[str] = ()  # first of all
     wheels_only: Sequence[str] = ()  # these are never built from source
     with_dependencies: bool = True
+    arguments: Sequence[str] = ()  # more for the install, such as requirements files
 
 
 class Installer(Protocol):
@@ -60,7 +61,7 @@ def _install_arguments(plan: InstallPlan) -> list[str]:
     options = [f"--only-binary={name}" for name in plan.wheels_only]
     if not plan.with_dependencies:
         options.append("--no-deps")
-    return [*options, *map(str, plan.install.values())]
+    return [*options, *map(str, plan.install.values()), *plan.arguments]
 
 
 def our_command() -> Command:
@@ -95,7 +96,7 @@ class UvPip:
 
     def commands(self, plan: InstallPlan) -> list[Command]:
         commands = _uv_uninstall(self.environment, plan)
-        if plan.install:
+        if plan.install or plan.arguments:
             install = [find_uv(), "pip", "install", "--python", self.environment.interpreter]
             commands.append([*install, *_uv_reinstall_options(plan), *_install_arguments(plan)])
         return commands
@@ -113,7 +114,8 @@ class Pip:
         # pip cannot force one package without forcing all that it depends on.
         if forced := self._to_force(plan):
             commands.append([*pip, "install", "--force-reinstall", "--no-deps", *forced])
-        if plan.install and (plan.with_dependencies or len(forced) < len(plan.install)):
+        has_more = plan.install and (plan.with_dependencies or len(forced) < len(plan.install))
+        if has_more or plan.arguments:
             commands.append([*pip, "install", *_install_arguments(plan)])
         return commands
 
