@@ -19,7 +19,7 @@ from hatch_torch.base.files import dig
 from hatch_torch.model import record
 from hatch_torch.model.needs import name_of
 
-FORWARDED = "FORWARDED"  # a file in the dist-info
+FORWARDED = "extra_metadata/FORWARDED"  # a file in the dist-info
 LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|pyd|dylib)$", re.IGNORECASE)
 _MAY_BE_A_LIBRARY = re.compile(r"\.(?:so|dll|pyd|dylib)\b")
 _TOP_LEVEL_INIT = re.compile(r"[^/]+/__init__\.py,")

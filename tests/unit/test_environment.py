@@ -60,7 +60,9 @@ def test_a_named_interpreter_or_folder(monkeypatch):
 
 def test_a_package_behind_a_forwarding_one_counts(tmp_path):
     site, second = Site("env"), tmp_path / "second"
-    (site.put("torch", "2.10.0", {"torch.pth": f"{second}\n"}) / "FORWARDED").touch()
+    extras = site.put("torch", "2.10.0", {"torch.pth": f"{second}\n"}) / "extra_metadata"
+    extras.mkdir()
+    (extras / "FORWARDED").touch()
     assert find_torch(site.environment) is None
     site.put("torch", "2.10.0+cu126", requires=["sympy"], into=second)
     environment = site.environment
