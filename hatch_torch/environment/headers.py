@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from typing import IO, Any, NamedTuple
 
+MACH_O = b"\xcf\xfa\xed\xfe"
 _MOST_BYTES = 2**28  # of one table
 _DYNAMIC, _DYNAMIC_SYMBOLS = 6, 11  # ELF's section types
 _NEEDED, _RPATH, _RUNPATH = 1, 15, 29  # and its dynamic tags
@@ -22,7 +23,7 @@ class Links(NamedTuple):
 def read_links(stream: IO[bytes], *, with_symbols: bool = False) -> Links:
     """Raises ValueError for a file that is damaged or no library."""
     file = _File(stream)
-    readers = {b"\x7fELF\x02\x01": _elf, b"MZ": _pe, b"\xcf\xfa\xed\xfe": _mach_o}
+    readers = {b"\x7fELF\x02\x01": _elf, b"MZ": _pe, MACH_O: _mach_o}
     head = stream.read(6)
     for magic, reader in readers.items():
         if head.startswith(magic):

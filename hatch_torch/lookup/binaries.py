@@ -16,6 +16,7 @@ from typing import IO, Any, NamedTuple
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.environment.fatbin import Code, count_code
 from hatch_torch.environment.installed_torch import backend_in, parse_version_file
+from hatch_torch.lookup.extension_wheel import ExtensionWheel, read_extension
 
 _CUDA = re.compile(r"lib/(lib)?(torch_cuda(_cu|_cpp)?|caffe2_gpu)\.(so|dll)")
 _CORE = re.compile(r"lib/(lib)?torch(_cpu)?\.(so|dll|dylib)")
@@ -96,9 +97,24 @@ def _read(members: Members) -> Contents:
 
 
 def inspect(path: Path) -> Contents:
-    try:
-        with _members(path) as members:
+    with _explaining_errors(path), _members(path) as members:
+        return _read(members)
+
+
+def inspect_any(path: Path) -> Contents | ExtensionWheel:
+    """torch, or else an extension's wheel."""
+    with _explaining_errors(path), _members(path) as members:
+        if members or path.is_dir():
             return _read(members)
+        with zipfile.ZipFile(path) as archive:
+            return read_extension(archive)
+
+
+@contextmanager
+def _explaining_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+        return
     except OSError as error:
         cause = error.strerror or "it is damaged"
     except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError):
@@ -107,5 +123,5 @@ def inspect(path: Path) -> Contents:
         cause = str(error)
     raise HatchTorchError(
         f"Cannot inspect {path}: {cause}. "
-        "Give a complete torch wheel, or the folder of an installed torch."
+        "Give a complete wheel of torch or of an extension, or the folder of an installed torch."
     )

@@ -1,0 +1,126 @@
+"""What an extension's wheel needs of torch and of a GPU, read from its binaries."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterable
+from importlib import metadata
+from typing import Any, NamedTuple
+
+from hatch_torch.catalog.stack import STACK
+from hatch_torch.environment import library_names as names
+from hatch_torch.environment.fatbin import Code, each_code
+from hatch_torch.environment.headers import MACH_O, read_links
+from hatch_torch.environment.package import LIBRARY, Package
+
+_MOST_GIGABYTES = 8  # of all the libraries, unpacked
+
+
+class Binary(NamedTuple):
+    path: str  # within the wheel
+    needs: list[str]  # of torch and of the GPUs' runtimes
+    torch_api: str | None  # "c++", which changes with each release, or "stable"
+    code: list[Code]
+
+    @property
+    def cuda(self) -> list[int]:
+        return names.cuda_majors(self.needs)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**self._asdict(), "cuda": self.cuda, "code": list(map(str, self.code))}
+
+
+class ExtensionWheel(NamedTuple):
+    package: str
+    version: str
+    requires: list[str]  # of torch and its companions, by its metadata
+    libraries: list[Binary]
+
+    @property
+    def needs(self) -> list[str]:
+        """Less the libraries that it brings itself."""
+        own = {library.path.rpartition("/")[2] for library in self.libraries}
+        return sorted({name for library in self.libraries for name in library.needs} - own)
+
+    @property
+    def cuda(self) -> list[int]:
+        return sorted({major for library in self.libraries for major in library.cuda})
+
+    @property
+    def torch_api(self) -> str | None:
+        return min(filter(None, (library.torch_api for library in self.libraries)), default=None)
+
+    @property
+    def code(self) -> list[Code]:
+        return _in_order(code for library in self.libraries for code in library.code)
+
+    @property
+    def devices(self) -> list[str]:
+        needs = (name for library in self.libraries for name in library.needs)
+        found = set(filter(None, map(names.device_of_library, needs)))
+        return sorted(found | {"cuda"} if self.code else found)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "package": self.package,
+            "version": self.version,
+            "requires": self.requires,
+            "torch_api": self.torch_api,
+            "device": next(iter(self.devices), "cpu"),
+            "cuda": self.cuda,
+            "needs": self.needs,
+            "sass": sorted({code.arch for code in self.code if code.kind == "sass"}),
+            "ptx": sorted({code.arch for code in self.code if code.kind == "ptx"}),
+            "libraries": [library.to_json() for library in self.libraries],
+        }
+
+
+def _in_order(codes: Iterable[Code]) -> list[Code]:
+    return sorted(set(codes), key=lambda code: (code.kind == "ptx", code))
+
+
+def read_extension(archive: zipfile.ZipFile) -> ExtensionWheel:
+    """Raises ValueError for a wheel that is damaged, or has nothing to do with torch or a GPU."""
+    infos = [path for path in zipfile.Path(archive).iterdir() if path.name.endswith(".dist-info")]
+    if not infos:
+        raise ValueError("it holds none of torch's libraries, and is no wheel")
+    package = Package(metadata.PathDistribution(infos[0]))
+    members = [member for member in archive.infolist() if LIBRARY.search(member.filename)]
+    if sum(member.file_size for member in members) > _MOST_GIGABYTES * 2**30:
+        raise ValueError(f"its libraries take more than the limit of {_MOST_GIGABYTES} GiB")
+
+    libraries = list(filter(None, (_read_library(archive, member) for member in members)))
+    requires = [
+        str(requirement)
+        for requirement in package.requirements_on(*STACK)
+        if "extra" not in str(requirement.marker)
+    ]
+    if not libraries and not requires:
+        raise ValueError(
+            "it holds none of torch's libraries, and nothing that is built on torch or for a GPU"
+        )
+    return ExtensionWheel(package.name, package.version, requires, libraries)
+
+
+def _read_library(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Binary | None:
+    # Headers are read out of order, and each step back would unpack a member from its start.
+    with tempfile.TemporaryFile() as stream:
+        with archive.open(member) as packed:
+            shutil.copyfileobj(packed, stream)
+        stream.seek(0)
+        try:
+            links = read_links(stream, with_symbols=True)
+        except ValueError:  # a 32-bit library, or a text that only has a library's name
+            return None
+        stream.seek(0)
+        is_for_macos = stream.read(len(MACH_O)) == MACH_O
+        stream.seek(0)
+        code = [] if is_for_macos else _in_order(each_code(stream))
+
+    needs = list(filter(names.is_of_the_stack, links.needed))
+    api = None
+    if any(map(names.is_torchs_symbol, links.symbols)):
+        api = "c++" if any(map(names.is_torchs_cpp_symbol, links.symbols)) else "stable"
+    return Binary(member.filename, needs, api, code) if needs or api or code else None
