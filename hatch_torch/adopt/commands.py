@@ -34,6 +34,10 @@ _EDITORS: dict[Layout, _Editor] = {
     Layout.SHARED_LOCK: shared_lock,
     Layout.IN_PLACE: in_place,
 }
+_WITH_POETRY = (
+    "To stay with Poetry, run `poetry run verify-torch --fix` after `poetry install`, or give "
+    "torch the index that `hatch-torch explain` prints, with `poetry source add`."
+)
 
 
 def plan_init(
@@ -82,13 +86,24 @@ def _check_adoptable(project: Project) -> None:
     if project.get("tool", "poetry", "dependencies") and (dynamic or not has_table):
         raise HatchTorchError(
             "The dependencies are in [tool.poetry], which neither uv nor the hook reads. "
-            "Move them to [project] first. Nothing was changed."
+            f"{_WITH_POETRY} To move to uv, put them in [project] first. Nothing was changed."
+        )
+    if project.layout is None and _is_managed_by_poetry(project):
+        raise HatchTorchError(
+            f"Poetry manages this project, and would not follow the routes. {_WITH_POETRY} To move "
+            "to uv, run `uv lock`, and delete any poetry.lock. Nothing was changed."
         )
     if not has_table and not project.get("tool", "uv", "workspace"):
         raise HatchTorchError(
             "pyproject.toml has no [project] table. Declare the name, the version and the "
             "dependencies there first. Nothing was changed."
         )
+
+
+def _is_managed_by_poetry(project: Project) -> bool:
+    has_settings = project.get("tool", "poetry") is not None
+    has_lock = (project.root / "poetry.lock").is_file()
+    return has_lock or (has_settings and not project.lock_path.is_file())
 
 
 def _natural_layout(project: Project) -> Layout:

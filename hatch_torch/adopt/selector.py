@@ -8,11 +8,15 @@ from hatch_torch.adopt.changes import Changes
 from hatch_torch.adopt.editor import Document
 from hatch_torch.adopt.uv_tables import SOURCES, add_default_groups, remove_default_groups
 from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.model.needs import name_of
 from hatch_torch.project import folder
 from hatch_torch.project.layout import SELECTOR_FOLDER, SELECTOR_NAME
 
 ADVICE = f"Commit {SELECTOR_FOLDER}/. It serves uv only: `pip install .` does not see it."
 _FILE = f"{SELECTOR_FOLDER}/pyproject.toml"
+_GROUP = ("dependency-groups", SELECTOR_FOLDER)
+# A tool that reads the group and not uv's sources would look a bare name up on its index.
+_REQUIREMENT = f"{SELECTOR_NAME} @ file:///${{PROJECT_ROOT}}/{SELECTOR_FOLDER}"
 _MEMBERS = ("tool", "uv", "workspace", "members")
 _SDIST_EXCLUDE = ("build", "targets", "sdist", "exclude")
 _NOT_IN_SDIST = [f"/{SELECTOR_FOLDER}/{folder.FOLDER}", "/uv.lock"]
@@ -33,7 +37,9 @@ def add(changes: Changes, adoption: Adoption) -> None:
     hook.add_table(selector, ("tool", "hatch", "metadata", "hooks", "torch"), settings)
     hook.add_table(selector, ("tool", "hatch", "build", "hooks", "torch"), {})
 
-    root.extend(("dependency-groups", SELECTOR_FOLDER), [SELECTOR_NAME])
+    root.revise(_GROUP, lambda line: _REQUIREMENT if line == SELECTOR_NAME else line)
+    if SELECTOR_NAME not in map(name_of, root.get(*_GROUP) or []):
+        root.extend(_GROUP, [_REQUIREMENT])
     add_default_groups(root, [SELECTOR_FOLDER])
     root.extend(_MEMBERS, [SELECTOR_FOLDER])
     root.set((*SOURCES, SELECTOR_NAME), {"workspace": True})

@@ -15,7 +15,7 @@ from hatch_torch.deliver.planner import plan_routes
 from hatch_torch.deliver.uv_command import UvCommand
 from hatch_torch.model.record import Record
 from hatch_torch.model.results import PYPI
-from hatch_torch.model.routes import Route, segments
+from hatch_torch.model.routes import Route
 from hatch_torch.project import folder
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.project import Project
@@ -75,8 +75,7 @@ def _by_routes(checkout: Checkout, record: Record, command: UvCommand) -> Delive
         record = record.with_choice(plan.choice)._replace(accepts=plan.accepts)
         _remember(checkout, plan)
         must_ask_again = version == routes_version.PROVISIONAL
-    forks = segments(routes, checkout.pythons)
-    requirements = routes_package.write(project.root, version, forks, checkout.needs)
+    requirements = routes_package.write(checkout, version, routes)
     folder.watch(project.root, checkout.settings.machine_file)
     if must_ask_again:
         folder.ask_again(project.root)

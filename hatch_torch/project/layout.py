@@ -12,6 +12,8 @@ ROUTES_PACKAGE = "hatch-torch-backend"
 ROUTES_FORMAT = 1
 # An extra of that package that nothing asks for. It keeps the hardware's own bounds in the lock.
 HARDWARE_EXTRA = "hardware"
+# An empty one, which the platforms with no route ask for.
+UNROUTED_EXTRA = "unrouted"
 OWN_NAMES = ("hatch-torch", ROUTES_PACKAGE, SELECTOR_NAME)
 
 

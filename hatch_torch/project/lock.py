@@ -22,7 +22,7 @@ from hatch_torch.model.backends import from_local, in_url
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.routes import Index, Route, RoutedPackage, Routes, Slot
 from hatch_torch.model.versions import intersect, numbers, release, without_local
-from hatch_torch.project.layout import HARDWARE_EXTRA, ROUTES_FORMAT, ROUTES_PACKAGE
+from hatch_torch.project.layout import HARDWARE_EXTRA, ROUTES_FORMAT, ROUTES_PACKAGE, UNROUTED_EXTRA
 from hatch_torch.project.variants import Variant
 
 # How uv writes the terms on Python that `segments` makes.
@@ -86,6 +86,13 @@ class Lock:
     @property
     def routed_names(self) -> set[str]:
         return {entry["name"] for entry in self._route_entries if "index" in entry}
+
+    @property
+    def sets_unrouted_apart(self) -> bool:
+        """Locks of older releases do not."""
+        lists = (dig(package, "metadata", "requires-dist") or () for package in self.packages)
+        ours = (entry for found in lists for entry in found if entry["name"] == ROUTES_PACKAGE)
+        return any(UNROUTED_EXTRA in entry.get("extras", ()) for entry in ours)
 
     @cached_property
     def default_registry(self) -> str | None:

@@ -155,3 +155,14 @@ def test_a_lock_serves_every_python_that_the_project_allows(box):
     assert "+cu13" in box.torch
     assert "cp310-cp310-manylinux_2_28_x86_64" in box.read("uv.lock")
     box.commit().clone("mate").uv("sync", "--locked")
+
+
+@both_layouts
+def test_a_windows_teammates_route_leaves_the_macs_on_the_default_index(box, init):
+    box.on("rtx5090").project(["torch", "torchvision"], init=init).uv("lock")
+    box.on("windows-rtx3090").uv("lock")
+    mac = box.commit().clone("mac").on("mac-m3")
+    mac.uv("sync", "--locked", *MAC, MACOSX_DEPLOYMENT_TARGET="15.0")
+    assert "+" not in mac.torch + mac.installed["torchvision"]
+    box.uv("sync", "--locked", *WINDOWS)
+    assert "+cu13" in box.torch
