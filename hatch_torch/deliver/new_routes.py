@@ -33,6 +33,7 @@ class NewRoutes:
     ) -> None:
         """`locked` is the lock's build, if that suits this machine."""
         self.checkout, self.command, self.locked = checkout, command, locked
+        self.project_changed = project_changed
         self.outdated = project_changed or command.upgrades
         self.requirements = of_project.for_lock(
             checkout.project, checkout.settings, checkout.lock, command.lock_options
@@ -58,11 +59,15 @@ class NewRoutes:
             version = routes_version.PINNED
         routes.update(self._others(Resolver.after(resolution)).routes(self._backend_for_images()))
         routes = lend(routes, checkout, resolution)
+        is_as_locked = routes == checkout.locked_routes and not self.project_changed
+        if is_as_locked:
+            version = checkout.lock.routes_version or version  # which an older release may spell
 
         choice, accepts = resolution.choice, resolution.choice.bounds
         if self.locked and self.locked.label == choice.label:
             kept = f"{choice.label} is what uv.lock has, and it runs here."
-            choice = choice._replace(reasons=(kept, *choice.reasons[1:]))
+            reasons = self.locked.reasons if is_as_locked else (kept, *choice.reasons[1:])
+            choice = choice._replace(reasons=reasons)
         fell_back = checkout.last.fell_back if self.locked_elsewhere else resolution.fell_back
         if fell_back:
             choice = choice.warn(fell_back)
