@@ -3,15 +3,14 @@ import socket
 import subprocess
 import sys
 import tempfile
+from functools import partial
 
 import pytest
 
-from support import driver, tools, wine, world
+from support import containers, driver, qemu, tools, wine, world
 from support.sandbox import BIN, Sandbox, base_environment, machine_file
 from support.server import Index, Server, send
 from support.wheels import RealWheel
-
-pytest.register_assert_rewrite("support.systems")
 
 NO_CPU_WHEEL = "needs the wheel of torch 2.13.0+cpu in a folder named by PIP_FIND_LINKS"
 # Each of these tiers runs only with the flag of its name.
@@ -22,6 +21,8 @@ OPTIONAL_TIERS = {
     "aarch64": "also run on an Arm Python, under qemu",
     "containers": "also build the example Dockerfiles, with buildah",
 }
+# So that no worker repeats a tier's set-up, or waits for it.
+SHARE_A_WORKER = ("windows", "driver", "aarch64", "containers")
 
 
 def pytest_addoption(parser):
@@ -45,6 +46,8 @@ def pytest_collection_modifyitems(items):
         for tier in optional_tiers(item):
             if not item.config.getoption(tier):
                 item.add_marker(pytest.mark.skip(f"needs --{tier}"))
+        if item.path.parent.name in SHARE_A_WORKER:
+            item.add_marker(pytest.mark.xdist_group(item.path.parent.name))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -204,6 +207,51 @@ def windows(windows_tool, tmp_path, default_index, index, proxy):
     root = tmp_path / "José Dvořák" / "my project"
     box = wine.WindowsSandbox(root, env, windows_tool, index, default_index)
     return box.with_adapters(wine.RTX_3090)
+
+
+@pytest.fixture
+def arm(request, box):
+    """`arm("gh200")` is `box` with an aarch64 Python, on that machine of fixtures/systems/."""
+    require(request, "aarch64", qemu.missing_tools())
+    return partial(qemu.play, box)
+
+
+@pytest.fixture(scope="session")
+def image_world(request, tmp_path_factory, build_tools, uv_cache, refusing_proxy):
+    """A builder, and a sandbox with its indexes, whose hatch-torch came from a git URL."""
+    require(request, "containers", containers.missing_tools())
+    folder = tmp_path_factory.mktemp("images")
+    (uv,) = tools.download("uv", *tools.as_installed("uv"))
+    default = Index({"simple": [*build_tools, RealWheel(uv), *world.default_page()]}, missing=404)
+    index = Index(world.torch_pages())
+    env = base_environment(folder, uv_cache, f"{default.url}/simple", refusing_proxy.url)
+    env["HATCH_TORCH_INDEX"] = index.url
+    source = Sandbox(folder / "source", env, folder / "tool", index, default)
+    places = {"UV_TOOL_DIR": source.tool, "UV_TOOL_BIN_DIR": source.tool / "bin"}
+    source.uv("tool", "install", source.product_repository(), **places)
+
+    # Plain HTTP stays open, for apt.
+    shared = ("HATCH_TORCH_INDEX", "UV_DEFAULT_INDEX", "UV_PYTHON_DOWNLOADS", "PIP_INDEX_URL")
+    variables = {name: env[name] for name in (*shared, "https_proxy", "HTTPS_PROXY")}
+    builder = containers.Builder(folder, variables, mounts=[source.root])
+    yield builder, source
+    builder.close()
+    default.close()
+    index.close()
+
+
+@pytest.fixture
+def builder(image_world):
+    return image_world[0]
+
+
+@pytest.fixture
+def context(image_world, tmp_path, proxy):
+    """Like `box`, for a project that `builder` is to build."""
+    _, source = image_world
+    box = Sandbox(tmp_path / "app", source.env, source.tool, source.index, source.default)
+    box.write(".dockerignore", ".venv\n**/.torch\n")
+    return box.on("cpu")
 
 
 @pytest.fixture

@@ -48,7 +48,9 @@ def main():
     if oldest:
         arguments[0:1] = ["-m", "unit or main_job"]
     python = set_up(ROOT / ".work" / ("oldest" if oldest else "dev"), oldest)
-    return subprocess.call([python, "-m", "pytest", "-q", "-n", "auto", *arguments], cwd=ROOT)
+    return subprocess.call(
+        [python, "-m", "pytest", "-q", "-n", "auto", "--dist", "loadgroup", *arguments], cwd=ROOT
+    )
 
 
 if __name__ == "__main__":

@@ -1,0 +1,73 @@
+"""Building images with buildah, on a base that plays python:3.12-slim: Debian with its own Python.
+
+A build shares this machine's network, so it reaches the loopback indexes and Debian's mirror.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+
+from support import tools
+
+BASE = "localhost/python:3.12-slim"  # what FROM finds without asking a registry
+
+
+def missing_tools():
+    missing = [name for name in ("buildah", "mmdebstrap") if not shutil.which(name)]
+    return missing if os.geteuid() == 0 else [*missing, "root"]
+
+
+def _debian():
+    options = [
+        "--variant=apt",
+        "--include=python3,python3-pip",
+        "--dpkgopt=force-unsafe-io",
+        *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "locale", "man")),
+        '--customize-hook=rm "$1"/usr/lib/python3*/EXTERNALLY-MANAGED',
+    ]
+
+    def bootstrap(folder):
+        command = ["mmdebstrap", "--quiet", *options, "bookworm", folder / "root.tar"]
+        subprocess.run(command, check=True)
+
+    return tools.made_once("debian", options, bootstrap) / "root.tar"
+
+
+class Builder:
+    """With a store of its own. `variables` are set in the base, and `mounts` lent to each build."""
+
+    def __init__(self, folder, variables, mounts):
+        self.folder, self.mounts = folder, mounts
+        container = self._buildah("from", "scratch").stdout.strip()
+        self._buildah("add", container, _debian(), "/")
+        variables = {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", **variables}
+        self._buildah("config", *(f"--env={k}={v}" for k, v in variables.items()), container)
+        self._buildah("commit", "--rm", container, BASE)
+
+    def _buildah(self, *arguments, status=0):
+        store = ["--root", self.folder / "root", "--runroot", self.folder / "run"]
+        command = ["buildah", *store, *arguments]
+        env = {"PATH": os.environ["PATH"], "BUILDAH_ISOLATION": "chroot"}
+        result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=900)
+        result.output = result.stdout + result.stderr
+        assert result.returncode == status, result.output
+        return result
+
+    def build(self, context, dockerfile, name, status=0):
+        """Returns the log. Layers are kept, as Docker keeps them."""
+        mounts = [f"--volume={path}:{path}:ro" for path in self.mounts]
+        options = ["--layers", "--pull-never", *mounts, f"--file={dockerfile}", f"--tag={name}"]
+        return self._buildah("build", *options, context, status=status).output
+
+    def run(self, name, *command, status=0):
+        """With no command, the image's own."""
+        if not command:
+            image = json.loads(self._buildah("inspect", "--type=image", name).stdout)
+            command = image["OCIv1"]["config"]["Cmd"]
+        container = self._buildah("from", "--pull-never", name).stdout.strip()
+        return self._buildah("run", container, "--", *command, status=status)
+
+    def close(self):
+        self._buildah("rm", "--all")
+        self._buildah("rmi", "--all", "--force")

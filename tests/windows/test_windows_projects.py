@@ -1,0 +1,61 @@
+"""Each layout, from `init` to `remove`, in a folder with spaces and accents."""
+
+import json
+import zipfile
+
+from support import driver, wine
+
+OLD_CARD = driver.Driver([driver.GTX_1080], version="581.57")
+NEW_CARD = driver.Driver([driver.RTX_5090], version="581.57")
+
+
+def test_the_hook(windows):
+    windows.project(["torch>=2.4", "torchvision"], init=None)
+    windows.write("pyproject.toml", windows.read().replace("\n", "\r\n"))
+    before = windows.files()
+    windows.ht("init")
+    windows.uv("sync")
+    assert (windows.torch, windows.installed["torchvision"]) == ("2.14.1+cu126", "0.29.2+cu126")
+    assert windows.record["machine"]["nvidia_driver"] == "560.94"
+    windows.assert_idle(["run", "--locked", "python", "-V"])
+    checks = windows.verify("--static", "--require", "cuda")
+    assert {checks[name]["status"] for name in ("kernels", "record", "require")} == {"pass"}
+
+    windows.with_adapters(wine.HYPER_V, nvml=NEW_CARD).ht("sync")
+    assert windows.torch.startswith("2.14.1+cu13")
+
+    windows.uv("build", "--wheel")
+    (wheel,) = windows.root.glob("dist/*.whl")
+    assert "hatch-torch" not in zipfile.Path(wheel, "demo-1.0.dist-info/METADATA").read_text()
+    windows.ht("remove")
+    assert windows.files()["pyproject.toml"] == before["pyproject.toml"]
+
+
+def test_a_selector(windows):
+    windows.project(init=["--selector"]).uv("sync")
+    assert windows.torch == "2.14.1+cu126"
+    assert "\\" not in windows.read() + windows.read("uv.lock")  # teammates may be on Linux
+    windows.ht("use", "cpu")
+    windows.uv("sync")
+    assert windows.torch.endswith("+cpu")
+
+
+def test_a_shared_lock(windows):
+    windows.project(init=["--shared-lock"]).uv("lock")
+    windows.ht("sync", "--locked")
+    assert windows.torch.endswith("+cu126")
+
+    windows.forget_environment()
+    windows.write("sync.bat", windows.ht("env", "--shell", "cmd").raw + b"uv sync --locked\r\n")
+    windows.with_adapters(wine.RTX_3090).run("cmd", "/c", "sync.bat")
+    assert windows.torch.endswith("+cu126")
+
+
+def test_a_folder_as_the_index_though_its_url_lacks_a_slash(windows):
+    for dist in windows.index.pages["cu126"]:
+        if dist.filename == "torch-2.10.0+cu126-cp311-cp311-win_amd64.whl":
+            windows.write(f"../wheels/cu126/{dist.filename}", dist.content)
+    windows.env["HATCH_TORCH_INDEX"] = f"file://Z:{windows.root.parent}/wheels"
+    assert json.loads(windows.ht("explain", "--json").stdout)["torch"] == "2.10.0"
+    windows.project().uv("sync")
+    assert windows.torch == "2.10.0+cu126"
