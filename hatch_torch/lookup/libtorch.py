@@ -5,6 +5,7 @@ from __future__ import annotations
 from packaging.version import Version
 
 from hatch_torch.base.errors import Refusal
+from hatch_torch.base.shell import Shell
 from hatch_torch.model.backends import device_of
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.results import Choice
@@ -30,12 +31,12 @@ def archive_url(machine: Machine, choice: Choice) -> str:
     raise Refusal(
         f"No LibTorch archive is known for {choice.label} on {machine.platform}. The wheel has "
         "the same libraries: install torch, and set CMAKE_PREFIX_PATH to its share/cmake folder, "
-        "which `python -c 'import torch; print(torch.utils.cmake_prefix_path)'` prints."
+        'which `python -c "import torch; print(torch.utils.cmake_prefix_path)"` prints.'
     )
 
 
 def commands(machine: Machine, url: str) -> list[str]:
-    if machine.os == "windows":
+    if Shell.default(machine.os) is Shell.POWERSHELL:
         return [
             f"curl.exe -fL -o libtorch.zip '{url}'",
             "tar -xf libtorch.zip",

@@ -6,10 +6,15 @@ from support.qemu import ARM_PYTHON
 from support.sandbox import PYTHON
 
 
-def test_a_gh200_and_then_a_jetson(arm):
-    box = arm("gh200").project(["torch", "torchvision"], init=None)
+def adopted(box):
+    box.project(["torch", "torchvision"], init=None)
     box.replace(f'">={PYTHON}"', f'">={ARM_PYTHON}"')
     box.ht("init", "--offline")
+    return box
+
+
+def test_a_gh200(arm):
+    box = adopted(arm("gh200"))
     box.uv("sync")
     assert "+cu13" in box.torch
     assert box.installed["torchvision"].endswith(box.torch.partition("+")[2])
@@ -21,7 +26,13 @@ def test_a_gh200_and_then_a_jetson(arm):
     box.assert_idle(["sync", "--locked"])
     assert box.verify("--static", "--require", "cuda")["kernels"]["status"] == "pass"
 
-    arm("jetson-orin")
+
+def test_a_jetson_is_refused_and_the_way_out_works(arm):
+    box = adopted(arm("jetson-orin"))
+    refusal = box.uv("sync", status=None).output
+    assert "JetPack 6" in refusal
+    assert "HATCH_TORCH_BACKEND=cpu" in refusal
+    box.uv("sync", HATCH_TORCH_BACKEND="cpu")
+    assert box.torch.endswith("+cpu")
     found = json.loads(box.run(".venv/bin/hatch-torch", "detect", "--json").stdout)
     assert (found["jetson_l4t"], found["gpus"][0]["name"]) == ("36.4", "Jetson Orin")
-    assert "JetPack 6" in box.uv_pip("install", ".", "--no-sources", status=None).output

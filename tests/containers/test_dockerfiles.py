@@ -1,11 +1,14 @@
 """The example Dockerfiles, unchanged, built by buildah on a machine with no GPU."""
 
 import json
+import re
 
 import pytest
 
 from support import tools
 from support.sandbox import PYTHON
+from support.wheels import RealWheel
+from support.wine import RTX_3090, WindowsSandbox
 
 EXAMPLES = tools.ROOT / "examples" / "docker"
 SHOW_TORCH = ["python", "-c", "import demo, torch; print(torch.__version__)"]
@@ -21,9 +24,25 @@ def test_an_example(builder, context, layout, init):
     context.uv("lock", HATCH_TORCH_BACKEND="cu126")
     log = builder.build(context.root, EXAMPLES / f"{layout}.Dockerfile", layout)
     assert log.index("+ torch==") < log.index("COPY . ./"), "torch is not in the dependency layer"
-    assert builder.run(layout, *SHOW_TORCH).stdout == "2.14.1+cu126\n"
+    assert builder.run(layout, *SHOW_TORCH) == "2.14.1+cu126\n"
 
     if layout == "hook":
-        assert "A GPU is required" in builder.run(layout, status=1).stdout
-        found = json.loads(builder.run(layout, "hatch-torch", "detect", "--json").stdout)
+        assert "A GPU is required" in builder.run(layout, status=1)
+        found = json.loads(builder.run(layout, "hatch-torch", "detect", "--json"))
         assert found["libc"] == "glibc 2.36"
+
+
+@pytest.mark.windows
+def test_a_backend_that_is_named_on_windows_reaches_the_image(builder, context, windows_tool):
+    context.project(init=None).replace(f'">={PYTHON}"', '">=3.10"')
+    context.ht("init")
+    # There is no git under Wine, so both systems take hatch-torch from the URL of its wheel.
+    wheel = f"{context.default.url}/files/loose/{tools.product_wheel().name}"
+    context.default.pages["loose"] = [RealWheel(tools.product_wheel())]
+    context.write("pyproject.toml", re.sub(r'git\+file:[^"]+', wheel, context.read()))
+
+    windows = WindowsSandbox(context.root, context.env, windows_tool, None, None)
+    windows.with_adapters(RTX_3090).uv("lock", HATCH_TORCH_BACKEND="cu126")
+    context.write("uv.lock", context.read("uv.lock").replace("\n", "\r\n"))  # as git may
+    builder.build(context.root, EXAMPLES / "hook.Dockerfile", "from-windows")
+    assert builder.run("from-windows", *SHOW_TORCH) == "2.14.1+cu126\n"

@@ -39,8 +39,8 @@ class Builder:
 
     def __init__(self, folder, variables, mounts):
         self.folder, self.mounts = folder, mounts
-        container = self._buildah("from", "scratch").stdout.strip()
-        self._buildah("add", container, _debian(), "/")
+        container = self._buildah("from", "scratch").strip()
+        self._buildah("add", "--quiet", container, _debian(), "/")
         variables = {"PATH": "/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", **variables}
         self._buildah("config", *(f"--env={k}={v}" for k, v in variables.items()), container)
         self._buildah("commit", "--rm", container, BASE)
@@ -49,23 +49,23 @@ class Builder:
         store = ["--root", self.folder / "root", "--runroot", self.folder / "run"]
         command = ["buildah", *store, *arguments]
         env = {"PATH": os.environ["PATH"], "BUILDAH_ISOLATION": "chroot"}
-        result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=900)
-        result.output = result.stdout + result.stderr
-        assert result.returncode == status, result.output
-        return result
+        streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        result = subprocess.run(command, env=env, text=True, timeout=900, **streams)
+        assert result.returncode == status, result.stdout
+        return result.stdout
 
     def build(self, context, dockerfile, name, status=0):
         """Returns the log. Layers are kept, as Docker keeps them."""
         mounts = [f"--volume={path}:{path}:ro" for path in self.mounts]
         options = ["--layers", "--pull-never", *mounts, f"--file={dockerfile}", f"--tag={name}"]
-        return self._buildah("build", *options, context, status=status).output
+        return self._buildah("build", *options, context, status=status)
 
     def run(self, name, *command, status=0):
-        """With no command, the image's own."""
+        """Returns what the command printed. With no command, the image's own is run."""
         if not command:
-            image = json.loads(self._buildah("inspect", "--type=image", name).stdout)
+            image = json.loads(self._buildah("inspect", "--type=image", name))
             command = image["OCIv1"]["config"]["Cmd"]
-        container = self._buildah("from", "--pull-never", name).stdout.strip()
+        container = self._buildah("from", "--pull-never", name).strip()
         return self._buildah("run", container, "--", *command, status=status)
 
     def close(self):

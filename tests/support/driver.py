@@ -156,7 +156,7 @@ def cuda_packages():
         subprocess.run([*uv, "--python", sys.executable, "--target", folder, *wanted], check=True)
         # Compiles the tenth of the modules that is ever imported.
         code = "import torch; torch.optim.SGD([torch.ones(1)]).step()"
-        subprocess.run([sys.executable, "-Sc", code], cwd=folder, check=True, capture_output=True)
+        subprocess.run([sys.executable, "-ESc", code], cwd=folder, check=True, capture_output=True)
 
     return tools.made_once("cuda-site", wanted, install)
 

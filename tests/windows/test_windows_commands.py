@@ -9,7 +9,9 @@ from hatch_torch.base.files import read_toml
 from support import driver, wine
 from support.systems import RecordedSystem, check_expectation
 
-OF_UNIX = re.compile(r"\b(export|eval|sudo|rmmod|modprobe|unset|LD_LIBRARY_PATH)\b|/dev/|kernel mod")
+OF_UNIX = re.compile(
+    r"\b(export|eval|sudo|rmmod|modprobe|unset|LD_LIBRARY_PATH)\b|/dev/|kernel mod"
+)
 UNKNOWN_CARD = r"PCI\VEN_10DE&DEV_2FFE\1"
 
 
@@ -28,12 +30,13 @@ def test_an_adapter_and_its_capture(windows):
 def test_a_card_that_only_nvml_sees(windows, adapters):
     windows.with_adapters(*adapters, nvml=driver.Driver([driver.H100], version="581.57"))
     machine = found(windows)
-    assert ([gpu["arch"] for gpu in machine["gpus"]], machine["problems"]) == (["9.0"], [])
+    assert [gpu["arch"] for gpu in machine["gpus"]] == ["9.0"]
+    assert "problems" not in machine
 
 
 def test_no_gpu(windows):
     machine = found(windows.with_adapters(wine.HYPER_V))
-    assert (machine["gpus"], machine["problems"], machine["gpus_hidden"]) == ([], [], False)
+    assert (machine["gpus"], machine.get("problems"), machine["gpus_hidden"]) == ([], None, False)
 
 
 @pytest.mark.parametrize("fault", [4, 9, 18])

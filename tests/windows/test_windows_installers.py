@@ -21,6 +21,6 @@ def test_uvs_constraints_are_found_from_the_users_folder_and_offline_means_it(wi
     assert windows.torch.startswith("2.10.0+cu12")
 
     windows.index.forget()
-    windows.uv("lock", "--offline", status=None)  # uv has not seen the index's pages yet
-    assert windows.index.url in windows.read(".torch/pyproject.toml")
+    windows.uv_pip("install", "--offline", "--reinstall-package=demo", ".")
     assert windows.index.requests == []
+    assert windows.torch.startswith("2.10.0+cu12")
