@@ -28,6 +28,7 @@ def main() -> int:
     venv.create(tools, with_pip=True, symlinks=os.name != "nt")
     shutil.copytree(ROOT / "examples" / "line-fit", project, dirs_exist_ok=True)
     need_uv = [] if shutil.which("uv") else ["uv"]
+    status = 0
     for program, *arguments in (
         [str(python), "-m", "pip", "install", "--quiet", *need_uv, str(ROOT)],
         ["hatch-torch", "init"],
@@ -37,7 +38,7 @@ def main() -> int:
     ):
         print("$", program, *arguments, flush=True)
         command = [shutil.which(program, path=env["PATH"]) or program, *arguments]
-        status = subprocess.call(command, cwd=project, env=env)
+        status = subprocess.call(command, cwd=project, env=env) or status
         if status and arguments[-1] != "line-fit":  # if that fails, verify-torch says why
             break
     return status

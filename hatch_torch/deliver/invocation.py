@@ -113,6 +113,11 @@ class Invocation:
 
     def needs(self) -> list[Need]:
         """The user's own requirements and constraints on the stack, which a pin must not break."""
+        required, constraints = self.lines()
+        return _valid_needs(required, installs=True) + _valid_needs(constraints, installs=False)
+
+    def lines(self) -> tuple[list[str], list[str]]:
+        """What may be the user's requirements, and their constraints. Some are other words."""
         if self._is_pip:
             configured = self._pip_values("constraint")
         else:
@@ -132,9 +137,7 @@ class Invocation:
                 file = read_requirements(path, as_constraints=path not in requirement_files)
                 required += file.requirements
                 constraints += file.constraints
-        if "install" not in self.words:
-            required = []
-        return _valid_needs(required, installs=True) + _valid_needs(constraints, installs=False)
+        return required if "install" in self.words else [], constraints
 
 
 def _is_uv_run(words: Sequence[str]) -> bool:
