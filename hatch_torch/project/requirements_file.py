@@ -8,54 +8,147 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.files import read_bytes
 
-_INCLUDE = re.compile(r"(?P<flag>--requirements?|--constraints?|-r|-c)[\s=]*(?P<path>.+)")
+_OPTION = re.compile(r"""(--[\w-]+|-\w)[\s=]*("[^"]*"|'[^']*'|(?!-).*?(?=\s+--?[a-z]|$))?""")
+_LONG_NAMES = {
+    "-r": "--requirement",
+    "--requirements": "--requirement",
+    "-c": "--constraint",
+    "--constraints": "--constraint",
+    "-e": "--editable",
+    "-f": "--find-links",
+    "-i": "--index-url",
+}
 _COMMENT = re.compile(r"(^|\s)#.*")
-_TRAILING_OPTIONS = re.compile(r"\s--.*")  # such as --hash
+_TRAILING_OPTIONS = re.compile(r"\s(?=--[a-z])")
+_DEEPEST_INCLUDE = 100
+
+
+def expanded(text: str) -> str:
+    """With each ${VARIABLE} filled in. That may be a secret, so files get the text as written."""
+    return re.sub(r"\$\{(\w+)\}", lambda name: os.environ.get(name[1], name[0]), text)
+
+
+class Entry(NamedTuple):
+    """One requirement or constraint, as it is written."""
+
+    text: str
+    place: str  # where it stands, for messages
+    hashes: tuple[str, ...] = ()
+    settings: tuple[str, ...] = ()  # its other options
+    is_editable: bool = False
+    is_constraint: bool = False
+
+    def __str__(self) -> str:
+        words = ["-e"] if self.is_editable else []
+        hashes = (f"--hash={digest}" for digest in self.hashes)
+        return " ".join([*words, self.text, *self.settings, *hashes])
+
+
+class Option(NamedTuple):
+    """One that holds for the whole install, such as an index."""
+
+    flag: str
+    value: str
+    place: str
+
+    def __str__(self) -> str:
+        return f"{self.flag} {self.value}".rstrip()
 
 
 @dataclass
 class RequirementsFile:
-    """What a file says together with those that it includes, without options and hashes."""
+    """What a file says together with those that it includes."""
 
-    requirements: list[str] = field(default_factory=list)
-    constraints: list[str] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+    options: list[Option] = field(default_factory=list)
     paths: list[Path] = field(default_factory=list)
+    unread: list[Option] = field(default_factory=list)  # includes: URLs, and missing files
+
+    @property
+    def requirements(self) -> list[str]:
+        return [expanded(e.text) for e in self.entries if not (e.is_constraint or e.is_editable)]
+
+    @property
+    def constraints(self) -> list[str]:
+        return [expanded(entry.text) for entry in self.entries if entry.is_constraint]
 
 
 def read_requirements(path: Path, *, as_constraints: bool = False) -> RequirementsFile:
     found = RequirementsFile()
-    _read_into(found, path, as_constraints=as_constraints)
+    _Reader(found).read(path, as_constraints=as_constraints)
     return found
 
 
-def _read_into(found: RequirementsFile, path: Path, *, as_constraints: bool) -> None:
-    if any(path.resolve() == seen.resolve() for seen in found.paths):
-        return
-    found.paths.append(path)
-    for line in _logical_lines(path):
-        if include := _INCLUDE.fullmatch(line):
-            included = path.parent / include["path"].strip("\"'")
-            constrains = as_constraints or include["flag"].lstrip("-").startswith("c")
-            if included.is_file():  # a URL or a missing file is the installer's to deal with
-                _read_into(found, included, as_constraints=constrains)
-        elif not line.startswith("-"):
-            lines = found.constraints if as_constraints else found.requirements
-            lines.append(_TRAILING_OPTIONS.sub("", line).strip())
+class _Reader:
+    def __init__(self, found: RequirementsFile) -> None:
+        self.found = found
+        self.seen: set[tuple[str, bool]] = set()
+
+    def read(self, path: Path, *, as_constraints: bool, depth: int = 0) -> None:
+        if depth > _DEEPEST_INCLUDE:
+            raise HatchTorchError(f"{path} is included through over {depth - 1} files. Join some.")
+        if (os.path.realpath(path), as_constraints) in self.seen:
+            return
+        self.seen.add((os.path.realpath(path), as_constraints))
+        if path not in self.found.paths:
+            self.found.paths.append(path)
+        for number, line in _logical_lines(path):
+            place = f"{path}, line {number}"
+            if not line.startswith("-") or re.match(r"-e|--editable\b", line):
+                self.found.entries.append(_entry(line, place, is_constraint=as_constraints))
+                continue
+            for option in _options(line, place):
+                beside = path.parent / expanded(option.value)
+                if option.flag not in ("--requirement", "--constraint"):
+                    self.found.options.append(_anchored(option, beside))
+                elif os.path.isfile(beside):
+                    constrains = as_constraints or option.flag == "--constraint"
+                    self.read(beside, as_constraints=constrains, depth=depth + 1)
+                else:
+                    self.found.unread.append(option)
 
 
-def _logical_lines(path: Path) -> Iterator[str]:
+def _options(line: str, place: str) -> list[Option]:
+    found = [
+        Option(_LONG_NAMES.get(flag, flag), value.strip().strip("\"'"), place)
+        for flag, value in _OPTION.findall(line)
+    ]
+    return found or [Option(line, "", place)]
+
+
+def _anchored(option: Option, beside: Path) -> Option:
+    """A folder of wheels is looked for beside the file first."""
+    if option.flag == "--find-links" and option.value and os.path.exists(beside):
+        return option._replace(value=beside.resolve().as_uri())
+    return option
+
+
+def _entry(line: str, place: str, *, is_constraint: bool) -> Entry:
+    text, *options = map(str.strip, _TRAILING_OPTIONS.split(line))
+    hashes = [re.sub(r"--hash[\s=]*", "", o) for o in options if o.startswith("--hash")]
+    settings = [option for option in options if not option.startswith("--hash")]
+    text, is_editable = re.subn(r"^(-e|--editable)[\s=]*", "", text)
+    return Entry(text, place, tuple(hashes), tuple(settings), bool(is_editable), is_constraint)
+
+
+def _logical_lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Each with the number of its first line."""
     data = read_bytes(path)
     try:
         # Both installers take the UTF-16 of PowerShell's `pip freeze >`, as json does.
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
         raise HatchTorchError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    uncommented = "\n".join(_COMMENT.sub("", line).rstrip() for line in text.splitlines())
-    for line in f"{uncommented}\n".replace("\\\n", "").splitlines():
-        expanded = re.sub(r"\$\{(\w+)\}", lambda name: os.environ.get(name[1], name[0]), line)
-        if expanded.strip():
-            yield expanded.strip()
+    parts: list[str] = []
+    for number, line in enumerate([*text.splitlines(), ""], start=1):
+        line = _COMMENT.sub("", line).rstrip()
+        parts.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            if joined := "".join(parts).strip():
+                yield number - len(parts) + 1, joined
+            parts = []

@@ -29,6 +29,7 @@ from hatch_torch.selection.request import Request
 
 TABLE = "tool.hatch.metadata.hooks.torch"
 MODES = ("auto", "locked", "none")
+CHANNELS = ("test", "nightly")
 UV_BACKEND = "UV_TORCH_BACKEND"
 VARIABLES = ("HATCH_TORCH_BACKEND", "HATCH_TORCH_INDEX", "HATCH_TORCH_MACHINE", UV_BACKEND)
 
@@ -43,6 +44,7 @@ class Settings(NamedTuple):
     machine_file: str | None = None
     machine: Machine | None = None  # remembered by `use`
     offline: bool = False
+    channel: str | None = None  # for builds that are not released yet
 
     def find_machine(self) -> Machine:
         if self.machine_file:
@@ -52,6 +54,14 @@ class Settings(NamedTuple):
     @property
     def named_backend(self) -> str | None:
         return None if self.backend in MODES else self.backend
+
+    def on_channel(self, channel: str | None) -> Settings:
+        if channel and self.index_url == PYPI:
+            raise HatchTorchError(
+                f"The default index has no {channel} builds. Unset HATCH_TORCH_INDEX, or name a "
+                "mirror of the PyTorch index there."
+            )
+        return self._replace(channel=channel)
 
     def check_supported(self, named_by: str = "") -> None:
         if self.named_backend and not Request(backends=self.backends).supports(self.backend):

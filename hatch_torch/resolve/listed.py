@@ -9,18 +9,26 @@ from packaging.version import Version
 
 from hatch_torch.base.errors import IndexFailure, Refusal, suggest
 from hatch_torch.catalog import builds as catalog
+from hatch_torch.catalog import rules
 from hatch_torch.catalog.builds import Build
+from hatch_torch.catalog.gpus import completed
 from hatch_torch.catalog.stack import COMPANIONS, companion_spec
-from hatch_torch.index.wheels import newest_first
+from hatch_torch.index.wheels import File, newest_first
 from hatch_torch.model.backends import device_of, toolkit
-from hatch_torch.model.machine import Machine
+from hatch_torch.model.machine import Gpu, Machine
 from hatch_torch.model.results import Choice
-from hatch_torch.model.versions import allows, intersect, some_version
+from hatch_torch.model.versions import allows, intersect, some_version, without_local
 from hatch_torch.resolve.torch_index import TorchIndex
 from hatch_torch.selection.choose import choose
 from hatch_torch.selection.fit import Obstacle, assess
 from hatch_torch.selection.request import Request
-from hatch_torch.selection.targets import Target, check_jetson, check_platform, find_targets
+from hatch_torch.selection.targets import (
+    Target,
+    check_jetson,
+    check_platform,
+    find_targets,
+    find_unsupported,
+)
 
 _OFFLINE = "Offline, so only builds that the catalog knows to be published were considered."
 
@@ -32,7 +40,9 @@ class Chosen(NamedTuple):
 
 def choose_on(index: TorchIndex, machine: Machine, request: Request) -> Chosen:
     known = catalog.builds_for(machine.platform, machine.python, pypi=index.is_pypi)
-    if index.is_pypi or machine.os == "macos":
+    if index.channel:
+        chosen = _choose_on_channel(index, machine, request, known)
+    elif index.is_pypi or machine.os == "macos":
         chosen = Chosen(choose(machine, request, _with_assumed_release(known, request)))
     elif index.can_list:
         chosen = _choose_by_listing(index, machine, request, known)
@@ -55,15 +65,53 @@ def _with_assumed_release(known: Sequence[Build], request: Request) -> Sequence[
     return known if platform_was_dropped and build.version > last_here else [*known, build]
 
 
-def _choose_by_listing(
+def _choose_on_channel(
     index: TorchIndex, machine: Machine, request: Request, known: Sequence[Build]
+) -> Chosen:
+    if not index.can_list:
+        raise Refusal(f"Only the index knows its {index.channel} builds. Connect, and try again.")
+    if machine.os == "macos":
+        raise Refusal("Macs get torch from the default index, which has no channel. Leave it out.")
+    too_new = [gpu for gpu in find_unsupported(machine) if _is_newer_than_any(gpu, known)]
+    if too_new:
+        # With no architecture, a card counts as one that the newest builds serve.
+        gpus = (completed(gpu) for gpu in machine.gpus)
+        unknown = [Gpu(g.vendor, f"a new GPU ({g.arch})") if g in too_new else g for g in gpus]
+        machine = machine._replace(gpus=tuple(unknown))
+    chosen = _choose_by_listing(index, machine, request, known, newest_backend=bool(too_new))
+    choice = chosen.choice.because(f"It is from the {index.channel} channel, and not a release.")
+    doubts = (
+        f"No release supports {gpu}. Only the check can tell if this does." for gpu in too_new
+    )
+    return chosen._replace(choice=choice.warn(*doubts))
+
+
+def _is_newer_than_any(gpu: Gpu, known: Sequence[Build]) -> bool:
+    device = rules.DEVICE_OF_VENDOR[gpu.vendor]
+    targets = {target for build in known if build.device == device for target in build.code}
+    if not gpu.arch or not targets or device not in ("cuda", "rocm"):
+        return False
+    if device == "cuda":
+        return rules.capability(gpu.arch) > max(map(int, targets))
+    # AMD adds targets to a generation, so any of the newest one may be to come.
+    generations = [int(target[3:-2]) for target in targets if target[3:-2].isdecimal()]
+    return int(gpu.arch[3:-2]) >= max(generations)
+
+
+def _choose_by_listing(
+    index: TorchIndex,
+    machine: Machine,
+    request: Request,
+    known: Sequence[Build],
+    *,
+    newest_backend: bool = False,
 ) -> Chosen:
     # These refuse whatever the index has, so they come before any request.
     check_platform(machine)
     if request.backend == "auto":
         check_jetson(machine)
     try:
-        return _Search(index, machine, request, known).run()
+        return _Search(index, machine, request, known).run(newest_backend=newest_backend)
     except Refusal as refusal:
         if index.wheelhouse or not index.reader.saw_only_absence:
             raise
@@ -85,11 +133,13 @@ class _Search:
         self.listed: set[str] = set()
         self.absent: dict[str, str] = {}  # by backend, the companion that has no page there
 
-    def run(self) -> Chosen:
+    def run(self, *, newest_backend: bool) -> Chosen:
         if self.request.backend == "auto":
             self._list_current_backends()
         else:
             self._list_named_backend()
+        if newest_backend:
+            self.request = self.request._replace(prefer=self._newest_backend())
         while True:
             candidates = [build for builds in self.builds.values() for build in builds]
             choice = choose(self.machine, self.request, candidates)
@@ -106,8 +156,16 @@ class _Search:
                 choice = choice.because(f"The listing at {url} has it.")
                 return Chosen(choice.warn(*self._absent_pages(choice)), bool(self.absent))
 
+    def _newest_backend(self) -> str | None:
+        """Of those that are listed with a build, and that the driver runs."""
+        having = (b for b in self.listed if any(build.is_published for build in self.builds[b]))
+        running = (b for b in having if not rules.driver_obstacle(b, self.machine))
+        return max(running, key=toolkit, default=None)
+
     def _absent_pages(self, choice: Choice) -> list[str]:
         """The index answers alike for a page that is missing and one that it refuses for now."""
+        if self.index.channel:  # which has only some of the backends
+            return []
         absent = dict(self.absent)
         try:
             expected = choose(self.machine, self.request, self.known)
@@ -168,7 +226,8 @@ class _Search:
                 continue
             matching = intersect(spec, companion_spec(name, Version(choice.torch)))
             files = self.index.files(choice.backend, name, self.machine)
-            if not newest_first(files, self.machine, matching):
+            files = newest_first(files, self.machine, matching)
+            if not any(not self.index.channel or _goes_with(f, choice.torch) for f in files):
                 return name
         return None
 
@@ -177,3 +236,11 @@ class _Search:
             build.missing(why) if build.label == choice.label else build
             for build in self.builds[choice.backend]
         ]
+
+
+def _goes_with(companion: File, torch: str) -> bool:
+    """A nightly pins one night's torch, and may be published after it."""
+    from hatch_torch.index import metadata  # HTTP and TLS
+
+    needs = (need for need in metadata.requirements(companion) if need.name.lower() == "torch")
+    return all(allows(without_local(str(need.specifier)), torch) for need in needs)

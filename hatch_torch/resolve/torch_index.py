@@ -29,15 +29,29 @@ class TorchIndex:
     """The PyTorch index, a mirror of it, or PyPI in its place."""
 
     def __init__(
-        self, setting: str | None, *, offline: bool = False, wheelhouse: Sequence[File] = ()
+        self,
+        setting: str | None,
+        *,
+        offline: bool = False,
+        wheelhouse: Sequence[File] = (),
+        channel: str | None = None,
     ) -> None:
         """`setting` is None for PyTorch's own. A `wheelhouse` stands in for it when offline."""
         self.setting, self.offline, self.wheelhouse = setting, offline, wheelhouse
-        self.base = setting or DEFAULT_INDEX
+        self.base, self.channel = setting or DEFAULT_INDEX, channel
+        if channel and "{backend}" in self.base:
+            self.base = self.base.replace("{backend}", f"{channel}/{{backend}}")
+        elif channel:
+            self.base = f"{self.base}/{channel}"
 
     @classmethod
     def of(cls, settings: Settings, wheelhouse: Sequence[File] = ()) -> TorchIndex:
-        return cls(settings.index_url, offline=settings.offline, wheelhouse=wheelhouse)
+        return cls(
+            settings.index_url,
+            offline=settings.offline,
+            wheelhouse=wheelhouse,
+            channel=settings.channel,
+        )
 
     @classmethod
     def around(cls, url: str) -> TorchIndex:
@@ -66,7 +80,8 @@ class TorchIndex:
     def url(self, backend: str, system: str) -> str:
         if self.is_pypi or system == "macos":
             return PYPI
-        if not self.setting and system == "windows" and device_of(backend) == "rocm":
+        is_pytorchs = not self.setting and not self.channel
+        if is_pytorchs and system == "windows" and device_of(backend) == "rocm":
             return _AMD_ROCM_10 if toolkit(backend) >= (10,) else _AMD_ROCM_7
         if "{backend}" in self.base:
             return self.base.replace("{backend}", backend)
@@ -88,9 +103,11 @@ class TorchIndex:
             self.reader.prefetch((self.url(b, system), name) for b in backends for name in names)
 
     def listed(self, backend: str, name: str, system: str) -> list[File]:
-        """The final releases on a project's page, other backends' strays included."""
+        """A project's page, other backends' strays included. Only a channel has pre-releases."""
         files = self.wheelhouse or self.reader.page(self.url(backend, system), name).files
-        return [file for file in files if file.name == name and not file.version.is_prerelease]
+        return [
+            f for f in files if f.name == name and (self.channel or not f.version.is_prerelease)
+        ]
 
     def files(self, backend: str, name: str, machine: Machine) -> list[File]:
         """A project's files that really are of this backend."""

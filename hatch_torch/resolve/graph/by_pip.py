@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from packaging.requirements import Requirement
@@ -19,17 +21,31 @@ from packaging.version import Version
 from hatch_torch.base import processes
 from hatch_torch.base.log import redacted
 from hatch_torch.catalog.stack import STACK
+from hatch_torch.environment.package import Package
 from hatch_torch.model.routes import Slot
-from hatch_torch.model.versions import intersect, without_local
-from hatch_torch.resolve.graph.declared import Declared, Line
+from hatch_torch.model.versions import allows, intersect, without_local
+from hatch_torch.project.wishlist import write_lines
+from hatch_torch.resolve.graph.declared import Declared, Line, parse_lines
 from hatch_torch.resolve.graph.types import PROJECT, Dependency, Graph, Limits, Unresolved
 
 SECONDS = 300
 
 
 class PipWalk:
-    def __init__(self, interpreter: str, declared: Declared, options: Sequence[str] = ()) -> None:
-        self.interpreter, self.declared, self.options = interpreter, declared.guess(), options
+    def __init__(
+        self,
+        interpreter: str,
+        declared: Declared,
+        *,
+        options: Sequence[str] = (),
+        constraints: Sequence[str] = (),
+        direct: Sequence[str] = (),
+        installed: Mapping[str, Package] | None = None,
+    ) -> None:
+        """The three sequences hold lines of requirements files. `direct` has folders and URLs."""
+        self.interpreter, self.declared = interpreter, declared.guess()
+        self.options, self.constraints, self.direct = options, constraints, direct
+        self.installed = installed or {}
         self._reports: dict[str, dict[str, Any]] = {}  # by the requirement that was asked for
 
     def guess(self) -> Declared:
@@ -39,6 +55,13 @@ class PipWalk:
         graph = self.declared.graph(slot, {})
         followed: set[tuple[object, ...]] = set()
         level = [(PROJECT, line) for line in self.declared.lines if line.applies(slot)]
+        for report in self._direct_reports:
+            name = canonicalize_name(report["metadata"]["name"])
+            asked = Requirement(f"{name}[{','.join(report.get('requested_extras', ()))}]")
+            needs = _requirements_in(report, Line(asked, None), slot)
+            own = graph.get(name) or Dependency(name, has_own_source=True)
+            graph[name] = _described(own, report, needs)
+            level += [(name, Line(need, None)) for need in needs]
         while level:
             new = []
             for parent, line in level:
@@ -55,11 +78,19 @@ class PipWalk:
                 level += [(line.name, Line(need, line.scope)) for need in needs]
         return graph
 
+    @cached_property
+    def _direct_reports(self) -> list[dict[str, Any]]:
+        return self._dry_run(self.direct) if self.direct else []
+
     def _ask(self, lines: Sequence[Line], limits: Limits) -> list[dict[str, Any]]:
         specs: dict[str, str] = {}
-        for line in lines:
-            limit = specs.get(line.name, limits.get(line.name, ""))
-            specs[line.name] = intersect(limit, str(line.requirement.specifier))
+        for line in (*lines, *parse_lines(self.constraints)):
+            if line in lines or line.name in specs:
+                limit = specs.get(line.name, limits.get(line.name, ""))
+                specs[line.name] = intersect(limit, str(line.requirement.specifier))
+        for name, spec in specs.items():
+            if name in self.installed and allows(spec, self.installed[name].version):
+                self._reports[name + spec] = _report_on(self.installed[name])
         if missing := {n: n + spec for n, spec in specs.items() if n + spec not in self._reports}:
             for report in self._dry_run(list(missing.values())):
                 self._reports[missing[canonicalize_name(report["metadata"]["name"])]] = report
@@ -67,13 +98,21 @@ class PipWalk:
 
     def _dry_run(self, requirements: Sequence[str]) -> list[dict[str, Any]]:
         options = ["--dry-run", "--no-deps", "--quiet", "--ignore-installed", "--report", "-"]
-        command = [self.interpreter, "-X", "utf8", "-m", "pip", "install", *options, *self.options]
-        with tempfile.TemporaryDirectory() as folder:  # where no name is also a folder's
-            result = processes.capture([*command, *requirements], cwd=folder, seconds=SECONDS)
+        command = [self.interpreter, "-X", "utf8", "-m", "pip", "install", *options]
+        with tempfile.TemporaryDirectory() as folder:
+            file = write_lines(Path(folder, "requirements.txt"), [*self.options, *requirements])
+            result = processes.capture([*command, "-r", file], seconds=SECONDS)
         try:
             return list(json.loads(result.stdout)["install"])
         except ValueError:
             raise Unresolved(redacted(result.stderr.strip())) from None
+
+
+def _report_on(package: Package) -> dict[str, Any]:
+    """As pip would write it, which keeps an installed package that will do."""
+    needs = list(map(str, package.requirements))
+    described = {"name": package.name, "version": package.version, "requires_dist": needs}
+    return {"metadata": described, "download_info": {"url": package.source_url or ""}}
 
 
 def _needed(known: Dependency | None, parent: str, line: Line) -> Dependency:

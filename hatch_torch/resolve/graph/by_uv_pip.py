@@ -1,0 +1,179 @@
+"""The graph that plain `uv pip install` would give one environment."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from hatch_torch.base import processes
+from hatch_torch.base.errors import IndexFailure
+from hatch_torch.base.files import dig, parse_toml, read_text
+from hatch_torch.base.log import redacted
+from hatch_torch.catalog.builds import known_releases
+from hatch_torch.catalog.stack import STACK
+from hatch_torch.environment.environment import Environment
+from hatch_torch.index import http, metadata
+from hatch_torch.index.wheels import File, parse_file
+from hatch_torch.model.backends import named_in
+from hatch_torch.model.needs import name_of
+from hatch_torch.model.routes import Slot
+from hatch_torch.model.versions import intersect, without_local
+from hatch_torch.project.settings import UV_BACKEND
+from hatch_torch.project.wishlist import Wishlist, write_lines
+from hatch_torch.resolve.graph.declared import Declared
+from hatch_torch.resolve.graph.types import PROJECT, Dependency, Graph, Limits, Unresolved
+
+SECONDS = 900  # it may have to build a package to learn its requirements
+logger = logging.getLogger(__name__)
+
+
+class UvCompile:
+    """Runs `uv pip compile` once for each set of limits. The stack comes in only when needed.
+
+    If it were required outright, uv would settle torch first, and then walk a package that pins
+    another back to some ancient release.
+    """
+
+    def __init__(
+        self,
+        uv: str,
+        environment: Environment,
+        wishlist: Wishlist,
+        declared: Declared,
+        *,
+        preferred: Mapping[str, str],
+        offline: bool,
+    ) -> None:
+        """`preferred` has the versions to keep where they will do."""
+        self.uv, self.environment, self.wishlist = uv, environment, wishlist
+        self.declared, self.preferred, self.offline = declared.guess(), preferred, offline
+        self._outcomes: dict[tuple[str, ...], Graph | Unresolved] = {}
+
+    def guess(self) -> Declared:
+        return self.declared
+
+    def graph(self, slot: Slot, limits: Limits) -> Graph:
+        constraints = tuple(f"{name}{spec}" for name, spec in sorted(limits.items()))
+        if constraints not in self._outcomes:
+            with tempfile.TemporaryDirectory() as folder:
+                try:
+                    self._outcomes[constraints] = self._resolve(Path(folder), constraints, slot)
+                except Unresolved as error:
+                    self._outcomes[constraints] = error
+        outcome = self._outcomes[constraints]
+        if isinstance(outcome, Unresolved):
+            raise outcome
+        return dict(outcome)
+
+    def _resolve(self, folder: Path, limits: Sequence[str], slot: Slot) -> Graph:
+        wishlist = self.wishlist
+        required = [wish for wish in wishlist.required if not wish.is_ours_to_choose]
+        lines = [*wishlist.options, *wishlist.remote_files, *(wish.line for wish in required)]
+        limits = [*limits, *(wish.line for wish in wishlist.wishes if wish not in required)]
+        arguments = [write_lines(folder / "requirements.in", lines)]
+        arguments += ["--constraint", write_lines(folder / "constraints.txt", limits)]
+
+        # One format says who needs whom, and the other where the files are.
+        annotated, pylock = folder / "resolved.txt", folder / "pylock.toml"
+        write_lines(annotated, (f"{name}=={version}" for name, version in self.preferred.items()))
+        self._compile([*arguments, "--annotation-style=line", "--annotate", "-o", str(annotated)])
+        resolved = read_text(annotated)
+        exact = re.findall(r"(?m)^[\w.-]+==\S+", resolved)
+        arguments += ["--constraint", write_lines(folder / "exact.txt", exact)]
+        self._compile([*arguments, "-o", str(pylock)])
+        return self._graph(parse_toml(read_text(pylock)).get("packages", []), resolved, slot)
+
+    def _compile(self, arguments: Sequence[str]) -> None:
+        command = [self.uv, "pip", "compile", "--quiet", "--python", self.environment.interpreter]
+        command += ["--offline"] * self.offline
+        env = {name: value for name, value in os.environ.items() if name != UV_BACKEND}
+        result = processes.capture([*command, *arguments], env=env, seconds=SECONDS)
+        if result.returncode:
+            raise Unresolved(redacted(result.stderr.strip()))
+
+    def _graph(self, packages: list[dict[str, Any]], annotated: str, slot: Slot) -> Graph:
+        direct, askers = self.declared.graph(slot, {}), _askers(annotated)
+        graph = dict(direct)
+        files: dict[str, File | None] = {}
+        for package in packages:
+            name, version = package["name"], package.get("version")
+            files[name] = file = _file_of(package)
+            has_own_source = not {"wheels", "sdist"} & set(package) or (
+                self.wishlist.names_a_source_for(name)
+            )
+            graph[name] = Dependency(
+                name,
+                Version(version) if version else None,
+                spec=direct[name].spec if name in direct else "",
+                needed_by=frozenset(askers.get(name, [PROJECT])),
+                is_compiled=bool(file and any(tag.platform != "any" for tag in file.tags)),
+                has_own_source=has_own_source,
+                backend=named_in(f"{version} {dig(package, 'archive', 'url') or ''}"),
+            )
+        dependents = {asker for name in STACK for asker in askers.get(name, ())}
+        names = sorted((dependents & set(files)) - set(STACK))
+        for name, needs in zip(names, self._read_all(files[n] for n in names), strict=True):
+            asked_by_it = [member for member in STACK if name in askers.get(member, ())]
+            stack = self._on_the_stack(needs, {member: graph[member] for member in asked_by_it})
+            graph[name] = replace(graph[name], stack=stack)
+        return graph
+
+    def _read_all(self, files: Iterable[File | None]) -> list[list[Requirement] | None]:
+        jobs = [("", partial(self._read, file)) for file in files]
+        try:
+            return http.together(jobs)
+        except IndexFailure:
+            return [None] * len(jobs)
+
+    def _read(self, file: File | None) -> list[Requirement] | None:
+        if file is None or (self.offline and not file.url.startswith("file:")):
+            return None
+        try:
+            return metadata.requirements(file._replace(sidecar=""))
+        except IndexFailure as failure:  # as when only uv has the index's credentials
+            logger.debug("%s", failure.cause)
+            return None
+
+    def _on_the_stack(self, needs: list[Requirement] | None, members: Graph) -> dict[str, str]:
+        stack = dict.fromkeys(members, "")
+        if needs is None:  # unreadable, so it may be what keeps torch from the newest
+            torch = members["torch"].version if "torch" in members else None
+            is_ours = torch and torch.public == self.preferred.get("torch")
+            if torch and torch < max(known_releases()) and not is_ours:
+                stack["torch"] = f"<={torch.public}"
+            return stack
+        for need in needs:
+            name, spec = canonicalize_name(need.name), without_local(str(need.specifier))
+            if name in members and self.environment.applies(need):
+                stack[name] = intersect(stack[name], spec)
+        return stack
+
+
+def _askers(annotated: str) -> dict[str, list[str]]:
+    """From lines such as `torch==2.16.0  # via -r requirements.in, timm`."""
+    found = {}
+    for line, via in re.findall(r"(?m)^(\w.*?)\s+# via (.+)", annotated):
+        names = [asker for asker in via.strip().split(", ") if not asker.startswith("-c ")]
+        found[name_of(line)] = [PROJECT if " " in name else name for name in names]
+    return found
+
+
+def _file_of(package: dict[str, Any]) -> File | None:
+    """The lock is for one environment, so its first wheel is one that fits."""
+    for entry in (*package.get("wheels", ()), package.get("archive"), package.get("sdist")):
+        path = dig(entry, "path")
+        url = dig(entry, "url") or (path and Path(path).resolve().as_uri())
+        if url and (file := parse_file(url)):
+            return file
+    return None
