@@ -25,7 +25,12 @@ def _table(holds: Sequence[explanation.Hold]) -> list[str]:
 
 
 def explain(args: Namespace) -> int:
-    machine, choice, holds = explanation.explain(args.torch, offline=args.offline)
+    options = {"offline": args.offline, "python": args.python, "channel": args.channel}
+    if args.requirement or args.constraint:
+        found = explanation.explain_files(args.requirement, args.constraint, args.torch, **options)
+    else:
+        found = explanation.explain(args.torch, **options)
+    machine, choice, holds = found
     if args.json:
         held = [hold._asdict() for hold in holds]
         print_json({**choice.to_json(), "holds": held, "machine": machine.to_json()})

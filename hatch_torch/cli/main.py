@@ -22,6 +22,11 @@ def _flag(summary: str) -> dict[str, Any]:
     return {"action": "store_true", "help": summary}
 
 
+def _files(summary: str) -> dict[str, Any]:
+    return {"action": "append", "default": [], "metavar": "FILE", "help": summary}
+
+
+_FILES = ("-r --requirement", "-c --constraint")
 _OPTIONS: dict[str, dict[str, Any]] = {
     "--json": _flag("print one JSON object"),
     "--offline": _flag("make no connection"),
@@ -29,15 +34,41 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--shared-lock": _flag("lock several backends side by side"),
     "--plain": _flag("with --shared-lock: no forwarding package, so uv needs `hatch-torch env`"),
     "--convert": _flag("replace the project's own choice of backend by extras or groups"),
-    "--dry-run": _flag("print the diff and change nothing"),
+    "--dry-run": _flag("print what would change, and change nothing"),
     "--torch": {"metavar": "SPEC", "help": "a version specifier, such as '>=2.4'"},
     "--gpu": {"metavar": "ARCH", "help": "a compute capability, a gfx target or a card's name"},
     "--capture": {"metavar": "FILE", "help": "also save what the probes read, for a bug report"},
     "--shell": {"metavar": "NAME", "help": "sh, fish, powershell or cmd"},
+    "--python": {"metavar": "PATH", "help": "an interpreter, or an environment's folder"},
+    "-r --requirement": _files("a requirements file, or its URL"),
+    "-c --constraint": _files("a constraints file, or its URL"),
+    "--channel": {
+        "choices": ("test", "nightly"),
+        "type": str.lower,
+        "help": "take a build that is not released yet",
+    },
+    "-e --editable": {**_files("a project to install in editable mode"), "metavar": "PATH"},
+    "--no-verify": _flag("leave out the check at the end"),
+    "wanted": {"nargs": "*", "metavar": "REQUIREMENT", "help": "as for pip; torch by default"},
     "target": {"metavar": "BACKEND|FILE|auto", "help": "a backend, a Machine file, or auto"},
     "path": {"metavar": "WHEEL|DIR", "help": "a wheel, or a folder with torch installed"},
 }
 _COMMANDS = {
+    "install": _Command(
+        "install",
+        "install requirements with the right torch, and check it",
+        (
+            "wanted",
+            "-e --editable",
+            *_FILES,
+            "--python",
+            "--channel",
+            "--dry-run",
+            "--no-verify",
+            "--offline",
+            "--json",
+        ),
+    ),
     "init": _Command(
         "adopt",
         "add hatch-torch to this project",
@@ -46,7 +77,9 @@ _COMMANDS = {
     "remove": _Command("adopt", "take hatch-torch out of this project", ("--dry-run",)),
     "detect": _Command("detect", "print this machine's hardware", ("--capture", "--json")),
     "explain": _Command(
-        "explain", "the build for this machine, and why", ("--torch", "--offline", "--json")
+        "explain",
+        "the build for this machine, and why",
+        ("--torch", *_FILES, "--python", "--channel", "--offline", "--json"),
     ),
     "use": _Command("checkout", "remember a target for this checkout", ("target",)),
     "sync": _Command("checkout", "`uv sync` for this machine; takes what `uv sync --help` lists"),
@@ -75,15 +108,25 @@ def _parser() -> argparse.ArgumentParser:
     for name, command in _COMMANDS.items():
         subparser = commands.add_parser(name, help=command.summary, description=command.summary)
         for option in command.options:
-            subparser.add_argument(option, **_OPTIONS[option])
+            subparser.add_argument(*option.split(), **_OPTIONS[option])
         add_common_options(subparser, is_subcommand=True)
     return parser
+
+
+def _parse_our_own(words: list[str]) -> argparse.Namespace:
+    parser = _parser()
+    args, rest = parser.parse_known_args(words)
+    # Requirements may stand on both sides of an option, and argparse takes only the first run.
+    if args.command == "install" and not any(word.startswith("-") for word in rest):
+        args.wanted += rest
+        return args
+    return parser.parse_args(words) if rest else args
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
     position = next((n for n, word in enumerate(words) if not word.startswith("-")), None)
     if position is None or words[position] not in _PASS_THROUGH:
-        return _parser().parse_args(words)
+        return _parse_our_own(words)
     ours, theirs = words[: position + 1], words[position + 1 :]
     ours += [word for word in theirs if word in ("-h", "--help", "-v", "--verbose")]
     args = _parser().parse_args(ours)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from hatch_torch.catalog.builds import known_releases
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.results import PYPI, Choice
+from hatch_torch.model.versions import allows, typed_specifier
 from hatch_torch.project.locate import find_project
 from hatch_torch.project.settings import Settings, load_settings
 from hatch_torch.resolve.requirements import Requirements
@@ -15,6 +18,7 @@ from hatch_torch.resolve.resolver import Resolver
 
 if TYPE_CHECKING:
     from hatch_torch.project.project import Project
+    from hatch_torch.resolve.demands import Demand
 
 
 class Hold(NamedTuple):
@@ -32,19 +36,61 @@ class Explanation(NamedTuple):
     holds: tuple[Hold, ...] = ()
 
 
-def explain(torch: str | None, *, offline: bool, allow_pypi: bool = True) -> Explanation:
+def explain(
+    torch: str | None,
+    *,
+    offline: bool,
+    allow_pypi: bool = True,
+    python: str | None = None,
+    channel: str | None = None,
+) -> Explanation:
     """`torch` is a specifier to go by, in place of the project's requirements."""
     project = find_project()
-    if project:
-        return _in_a_project(project, torch, offline=offline, allow_pypi=allow_pypi)
-    settings = load_settings(offline=offline)
+    if project and not channel:
+        return _in_a_project(project, torch, python, offline=offline, allow_pypi=allow_pypi)
+    settings = project.settings(offline=offline) if project else load_settings(offline=offline)
+    settings = settings.on_channel(channel)
     machine, resolver = settings.find_machine(), _resolver(settings, allow_pypi=allow_pypi)
-    if not settings.machine_file and _near_another_environment():
+    if python is not None or (not settings.machine_file and _near_another_environment()):
         from hatch_torch.environment.discover import find_environment
 
-        machine = machine._replace(python=find_environment().python)
+        machine = machine._replace(python=find_environment(python).python)
     requirements = Requirements.typed(settings, torch or "")
     return Explanation(machine, resolver.resolve(requirements, machine).choice)
+
+
+def explain_files(
+    requirement_files: Sequence[str],
+    constraint_files: Sequence[str],
+    torch: str | None,
+    *,
+    offline: bool,
+    python: str | None,
+    channel: str | None,
+) -> Explanation:
+    """What `install` would choose for them, if no torch were installed."""
+    from hatch_torch.environment.discover import find_environment
+    from hatch_torch.project.wishlist import gather
+    from hatch_torch.resolve.of_wishlist import WishlistResolver, machine_for
+
+    settings, environment = (
+        load_settings(offline=offline).on_channel(channel),
+        find_environment(python),
+    )
+    typed = [] if torch is None else [f"torch{typed_specifier(torch)}"]
+    wishlist = gather(environment, settings, typed, requirement_files, constraint_files)
+    resolver = WishlistResolver(wishlist, environment, settings, machine_for(environment, settings))
+    resolution = resolver.afresh()
+    choice = resolution.choice.because(*wishlist.notes).warn(*resolver.warnings)
+    return Explanation(resolver.machine, choice, _holds(resolution.demands))
+
+
+def _holds(demands: Iterable[Demand]) -> tuple[Hold, ...]:
+    return tuple(
+        Hold(d.package.name, str(d.package.version) if d.package.version else None, d.torch, d.cuda)
+        for d in demands
+        if d.cuda or not allows(d.torch, max(known_releases()))
+    )
 
 
 def _near_another_environment() -> bool:
@@ -56,15 +102,24 @@ def _near_another_environment() -> bool:
 def _resolver(settings: Settings, *, allow_pypi: bool, is_routed: bool = False) -> Resolver:
     if settings.index_url == PYPI and not allow_pypi:
         settings = settings._replace(index_url=None, offline=True)
-    return Resolver.of(settings, may_fall_back=allow_pypi and not is_routed)
+    return Resolver.of(
+        settings, may_fall_back=allow_pypi and not is_routed and not settings.channel
+    )
 
 
 def _in_a_project(
-    project: Project, torch: str | None, *, offline: bool, allow_pypi: bool
+    project: Project, torch: str | None, python: str | None, *, offline: bool, allow_pypi: bool
 ) -> Explanation:
+    from hatch_torch.environment.discover import find_environment
     from hatch_torch.lookup import project_choice  # with the lock and the graph
+    from hatch_torch.project.checkout import Checkout
 
-    checkout = project_choice.checkout_of(project, offline=offline)
+    if python is None:
+        checkout = project_choice.checkout_of(project, offline=offline)
+    else:
+        checkout = Checkout(
+            project, project.settings(offline=offline), find_environment(python).python
+        )
     settings, is_routed = checkout.settings, checkout.locked_route.torch.index is not None
     resolver = _resolver(settings, allow_pypi=allow_pypi, is_routed=is_routed)
     if torch is None:
@@ -74,8 +129,4 @@ def _in_a_project(
         choice, demands = resolver.resolve(requirements, checkout.machine).choice, []
     if settings.backend == "none":
         choice = choice.because("The backend is `none`, so an install changes nothing about torch.")
-    holds = tuple(
-        Hold(d.package.name, str(d.package.version) if d.package.version else None, d.torch, d.cuda)
-        for d in demands
-    )
-    return Explanation(checkout.machine, choice, holds)
+    return Explanation(checkout.machine, choice, _holds(demands))

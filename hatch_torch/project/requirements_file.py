@@ -5,13 +5,18 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urljoin, urlsplit
 
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.files import read_bytes
+from hatch_torch.base.log import redacted
+
+Source = Path | str  # a file, or a URL
+Fetch = Callable[[str], bytes]
 
 _OPTION = re.compile(r"""(--[\w-]+|-\w)[\s=]*("[^"]*"|'[^']*'|(?!-).*?(?=\s+--?[a-z]|$))?""")
 _LONG_NAMES = {
@@ -78,39 +83,62 @@ class RequirementsFile:
         return [expanded(entry.text) for entry in self.entries if entry.is_constraint]
 
 
-def read_requirements(path: Path, *, as_constraints: bool = False) -> RequirementsFile:
-    found = RequirementsFile()
-    _Reader(found).read(path, as_constraints=as_constraints)
-    return found
+def read_requirements(
+    source: Source, *, as_constraints: bool = False, fetch: Fetch | None = None
+) -> RequirementsFile:
+    """Without `fetch`, no URL is followed."""
+    reader = _Reader(fetch)
+    reader.read(source, as_constraints=as_constraints)
+    return reader.found
+
+
+def source_named(name: str, included_by: Source = Path()) -> Source:
+    if isinstance(included_by, str):
+        return urljoin(included_by, name)
+    if re.match(r"https?://", name, re.IGNORECASE):
+        return name
+    if name.startswith("file:"):
+        from urllib.request import url2pathname  # slow to import
+
+        return Path(url2pathname(urlsplit(name).path))
+    return included_by.parent / name
 
 
 class _Reader:
-    def __init__(self, found: RequirementsFile) -> None:
-        self.found = found
+    def __init__(self, fetch: Fetch | None) -> None:
+        self.fetch, self.found = fetch, RequirementsFile()
         self.seen: set[tuple[str, bool]] = set()
 
-    def read(self, path: Path, *, as_constraints: bool, depth: int = 0) -> None:
+    def read(self, source: Source, *, as_constraints: bool, depth: int = 0) -> None:
+        name = redacted(str(source))
         if depth > _DEEPEST_INCLUDE:
-            raise HatchTorchError(f"{path} is included through over {depth - 1} files. Join some.")
-        if (os.path.realpath(path), as_constraints) in self.seen:
+            raise HatchTorchError(f"{name} is included through over {depth - 1} files. Join some.")
+        identity = os.path.realpath(source) if isinstance(source, Path) else source
+        if (identity, as_constraints) in self.seen:
             return
-        self.seen.add((os.path.realpath(path), as_constraints))
-        if path not in self.found.paths:
-            self.found.paths.append(path)
-        for number, line in _logical_lines(path):
-            place = f"{path}, line {number}"
+        self.seen.add((identity, as_constraints))
+        for number, line in _logical_lines(self._content(source), name):
+            place = f"{name}, line {number}"
             if not line.startswith("-") or re.match(r"-e|--editable\b", line):
                 self.found.entries.append(_entry(line, place, is_constraint=as_constraints))
                 continue
             for option in _options(line, place):
-                beside = path.parent / expanded(option.value)
                 if option.flag not in ("--requirement", "--constraint"):
-                    self.found.options.append(_anchored(option, beside))
-                elif os.path.isfile(beside):
+                    self.found.options.append(_anchored(option, source))
+                    continue
+                included = source_named(expanded(option.value), source)
+                if os.path.isfile(included) if isinstance(included, Path) else self.fetch:
                     constrains = as_constraints or option.flag == "--constraint"
-                    self.read(beside, as_constraints=constrains, depth=depth + 1)
+                    self.read(included, as_constraints=constrains, depth=depth + 1)
                 else:
                     self.found.unread.append(option)
+
+    def _content(self, source: Source) -> bytes:
+        if isinstance(source, str):
+            return self.fetch(source) if self.fetch else b""
+        if source not in self.found.paths:
+            self.found.paths.append(source)
+        return read_bytes(source)
 
 
 def _options(line: str, place: str) -> list[Option]:
@@ -121,10 +149,12 @@ def _options(line: str, place: str) -> list[Option]:
     return found or [Option(line, "", place)]
 
 
-def _anchored(option: Option, beside: Path) -> Option:
+def _anchored(option: Option, source: Source) -> Option:
     """A folder of wheels is looked for beside the file first."""
-    if option.flag == "--find-links" and option.value and os.path.exists(beside):
-        return option._replace(value=beside.resolve().as_uri())
+    if option.flag == "--find-links" and option.value and isinstance(source, Path):
+        beside = source.parent / expanded(option.value)
+        if os.path.exists(beside):
+            return option._replace(value=beside.resolve().as_uri())
     return option
 
 
@@ -136,14 +166,13 @@ def _entry(line: str, place: str, *, is_constraint: bool) -> Entry:
     return Entry(text, place, tuple(hashes), tuple(settings), bool(is_editable), is_constraint)
 
 
-def _logical_lines(path: Path) -> Iterator[tuple[int, str]]:
+def _logical_lines(data: bytes, name: str) -> Iterator[tuple[int, str]]:
     """Each with the number of its first line."""
-    data = read_bytes(path)
     try:
         # Both installers take the UTF-16 of PowerShell's `pip freeze >`, as json does.
         text = data.decode(json.detect_encoding(data))
     except UnicodeDecodeError:
-        raise HatchTorchError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        raise HatchTorchError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
     parts: list[str] = []
     for number, line in enumerate([*text.splitlines(), ""], start=1):
         line = _COMMENT.sub("", line).rstrip()

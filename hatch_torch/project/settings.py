@@ -29,7 +29,6 @@ from hatch_torch.selection.request import Request
 
 TABLE = "tool.hatch.metadata.hooks.torch"
 MODES = ("auto", "locked", "none")
-CHANNELS = ("test", "nightly")
 UV_BACKEND = "UV_TORCH_BACKEND"
 VARIABLES = ("HATCH_TORCH_BACKEND", "HATCH_TORCH_INDEX", "HATCH_TORCH_MACHINE", UV_BACKEND)
 

@@ -6,12 +6,13 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from hatch_torch.base.errors import HatchTorchError, suggest
+from hatch_torch.base.errors import HatchTorchError, IndexFailure, suggest
 from hatch_torch.base.log import redacted
 from hatch_torch.catalog.stack import INDEX_ONLY, STACK
 from hatch_torch.environment.environment import Environment
@@ -19,7 +20,15 @@ from hatch_torch.index.wheels import parse_file
 from hatch_torch.model.needs import Need
 from hatch_torch.model.versions import exact_version, without_local
 from hatch_torch.project import stale
-from hatch_torch.project.requirements_file import Entry, Option, expanded, read_requirements
+from hatch_torch.project.requirements_file import (
+    Entry,
+    Option,
+    Source,
+    expanded,
+    read_requirements,
+    source_named,
+)
+from hatch_torch.project.settings import Settings
 
 _COMMAND_LINE = "the command line"
 _INDEX_FLAGS = ("--index-url", "--extra-index-url", "--find-links")
@@ -61,7 +70,6 @@ class Wishlist:
 
     wishes: list[Wish] = field(default_factory=list)
     options: list[Option] = field(default_factory=list)
-    remote_files: list[Option] = field(default_factory=list)  # which the installer fetches
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -79,7 +87,7 @@ class Wishlist:
     @property
     def has_others(self) -> bool:
         """Whether anything is asked for that may depend on torch."""
-        return bool(self.remote_files) or not all(w.is_ours_to_choose for w in self.required)
+        return not all(w.is_ours_to_choose for w in self.required)
 
     def names_a_source_for(self, name: str) -> bool:
         return any(wish.name == name and wish.has_own_source for wish in self.wishes)
@@ -88,35 +96,31 @@ class Wishlist:
         return [expanded(option.value) for option in self.options if option.flag in flags]
 
     @property
-    def index_urls(self) -> list[str]:
-        return self.values(*_INDEX_FLAGS)
-
-    @property
     def forbids_indexes(self) -> bool:
         return bool(self.values("--no-index"))
 
 
 def gather(
     environment: Environment,
+    settings: Settings,
     requirements: Sequence[str] = (),
     requirement_files: Sequence[str] = (),
     constraint_files: Sequence[str] = (),
-    *,
-    mirror: str | None = None,
+    editables: Sequence[str] = (),
 ) -> Wishlist:
-    """With nothing required, torch is. `mirror` is the index in the settings."""
-    wishlist = Wishlist()
-    typed = requirements if requirements or requirement_files else ["torch"]
+    """With nothing required, torch is."""
+    wishlist, mirror = Wishlist(), settings.index_url
+    fetch = partial(_fetch, offline=settings.offline)
+    typed = requirements if requirements or requirement_files or editables else ["torch"]
     entries = [Entry(text.strip(), _COMMAND_LINE) for text in typed]
+    entries += [Entry(text, _COMMAND_LINE, is_editable=True) for text in editables]
     for names, as_constraints in ((requirement_files, False), (constraint_files, True)):
-        flag = "--constraint" if as_constraints else "--requirement"
         for name in names:
-            if _is_url(name):
-                wishlist.remote_files.append(Option(flag, name, _COMMAND_LINE))
-                continue
-            file = read_requirements(_path_of(name), as_constraints=as_constraints)
+            file = read_requirements(_source(name), as_constraints=as_constraints, fetch=fetch)
+            for include in file.unread:
+                missing = redacted(include.value)
+                raise HatchTorchError(f"{include.place}: there is no file {missing!r}. Correct it.")
             entries += file.entries
-            wishlist.remote_files += map(_remote, file.unread)
             for option in file.options:
                 _add_option(wishlist, option, mirror)
 
@@ -132,20 +136,29 @@ def _is_url(text: str) -> bool:
     return bool(re.match(r"[a-z+]{2,}://|file:", expanded(text), re.IGNORECASE))
 
 
-def _path_of(name: str) -> Path:
-    path = Path(name)
-    if path.suffix in (".toml", ".py", ".yml", ".yaml", ".lock"):
+def _source(name: str) -> Source:
+    if name.endswith((".toml", ".py", ".yml", ".yaml", ".lock")):
         raise HatchTorchError(
-            f"{name} is not a requirements file. For a project, run `hatch-torch install .` or "
-            "`hatch-torch init`; for a script, `hatch-torch run`."
+            f"{redacted(name)} is not a requirements file. For a project, run "
+            "`hatch-torch install .` or `hatch-torch init`; for a script, `hatch-torch run`."
         )
-    return path
+    return source_named(name)
 
 
-def _remote(include: Option) -> Option:
-    if not _is_url(include.value):
-        raise HatchTorchError(f"{include.place}: there is no file {include.value!r}. Correct that.")
-    return include
+def _fetch(url: str, *, offline: bool) -> bytes:
+    from hatch_torch.index import http  # slow to import
+
+    try:
+        reply = None if offline else http.get(url)
+    except IndexFailure:
+        reply = None
+    if reply is None:
+        why = " while offline" if offline else ""
+        raise HatchTorchError(
+            f"{redacted(url)} cannot be fetched{why}. Check the URL, and put any credentials in "
+            "your netrc file; or save the file, and name that."
+        )
+    return reply.body
 
 
 def _add_option(wishlist: Wishlist, option: Option, mirror: str | None) -> None:
@@ -167,6 +180,8 @@ def _parse(entry: Entry) -> Wish:
     text = expanded(entry.text)
     if not text.isprintable() and not text.replace("\t", " ").isprintable():
         raise _invalid(entry, "it holds a control character")
+    if text.startswith("-"):
+        raise _invalid(entry, "it is an option")
     place = re.sub(r"\[[\w\s,.-]*\]$", "", re.split(r"\s*;\s|\s;", text)[0].strip("\"'"))
     is_archive = place.endswith(_ARCHIVES) and "@" not in place
     if not is_archive and not (entry.is_editable and os.path.isdir(place)):
@@ -180,6 +195,9 @@ def _parse(entry: Entry) -> Wish:
         raise _invalid(entry, "there is no such file or folder")
     url = place if _is_url(place) else Path(place).resolve().as_uri()
     file = parse_file(url.partition("#")[0])
+    if entry.is_editable and not _is_url(place):  # the installers differ on quotes and spaces
+        extras = re.search(r"\[[\w\s,.-]*\]", text.partition(place)[2])
+        return Wish(entry._replace(text=url + (extras[0].replace(" ", "") if extras else "")), None)
     if file is None or not file.is_wheel:
         return Wish(entry, None)
     marker = text.partition(";")[2]

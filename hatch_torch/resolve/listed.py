@@ -72,7 +72,7 @@ def _choose_on_channel(
         raise Refusal(f"Only the index knows its {index.channel} builds. Connect, and try again.")
     if machine.os == "macos":
         raise Refusal("Macs get torch from the default index, which has no channel. Leave it out.")
-    too_new = [gpu for gpu in find_unsupported(machine) if _is_newer_than_any(gpu, known)]
+    too_new = [g for g in map(completed, machine.gpus) if _is_newer_than_any(g, machine, known)]
     if too_new:
         # With no architecture, a card counts as one that the newest builds serve.
         gpus = (completed(gpu) for gpu in machine.gpus)
@@ -81,21 +81,21 @@ def _choose_on_channel(
     chosen = _choose_by_listing(index, machine, request, known, newest_backend=bool(too_new))
     choice = chosen.choice.because(f"It is from the {index.channel} channel, and not a release.")
     doubts = (
-        f"No release supports {gpu}. Only the check can tell if this does." for gpu in too_new
+        f"No release has code for {gpu}. Only the check can tell if this has." for gpu in too_new
     )
     return chosen._replace(choice=choice.warn(*doubts))
 
 
-def _is_newer_than_any(gpu: Gpu, known: Sequence[Build]) -> bool:
+def _is_newer_than_any(gpu: Gpu, machine: Machine, known: Sequence[Build]) -> bool:
     device = rules.DEVICE_OF_VENDOR[gpu.vendor]
     targets = {target for build in known if build.device == device for target in build.code}
     if not gpu.arch or not targets or device not in ("cuda", "rocm"):
         return False
-    if device == "cuda":
-        return rules.capability(gpu.arch) > max(map(int, targets))
+    if device == "cuda":  # an old build's PTX may run on it, and is no reason to stay behind
+        return rules.capability(gpu.arch) // 10 > max(map(int, targets)) // 10
     # AMD adds targets to a generation, so any of the newest one may be to come.
     generations = [int(target[3:-2]) for target in targets if target[3:-2].isdecimal()]
-    return int(gpu.arch[3:-2]) >= max(generations)
+    return gpu in find_unsupported(machine) and int(gpu.arch[3:-2]) >= max(generations)
 
 
 def _choose_by_listing(

@@ -79,7 +79,7 @@ class UvCompile:
     def _resolve(self, folder: Path, limits: Sequence[str], slot: Slot) -> Graph:
         wishlist = self.wishlist
         required = [wish for wish in wishlist.required if not wish.is_ours_to_choose]
-        lines = [*wishlist.options, *wishlist.remote_files, *(wish.line for wish in required)]
+        lines = [*wishlist.options, *(wish.line for wish in required)]
         limits = [*limits, *(wish.line for wish in wishlist.wishes if wish not in required)]
         arguments = [write_lines(folder / "requirements.in", lines)]
         arguments += ["--constraint", write_lines(folder / "constraints.txt", limits)]

@@ -1,0 +1,78 @@
+"""The environments that `install` must leave alone unless they are named."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.variables import is_set
+from hatch_torch.environment.environment import Environment, FoundAs
+from hatch_torch.project.locate import find_project
+
+if TYPE_CHECKING:
+    from hatch_torch.project.project import Project
+
+_MAKE_ONE = "Make a virtual environment with `uv venv` or `python -m venv .venv`"
+
+
+def check_destination(environment: Environment) -> None:
+    if environment.found_as is FoundAs.NAMED:
+        return
+    why = _why_not_the_users(environment)
+    project = uv_project_of(environment) or (_uv_project_at(Path.cwd()) if why else None)
+    if project:
+        raise HatchTorchError(
+            f"{project.workspace.root} is a uv project, whose next sync would undo an install. "
+            f"Run {how_to_sync(project)}, or name an environment with --python."
+        )
+    if why:
+        raise HatchTorchError(
+            f"No environment is active or near, and {environment.interpreter} {why}. "
+            f"{_MAKE_ONE}, or name the Python to install into with --python."
+        )
+
+
+def _why_not_the_users(environment: Environment) -> str | None:
+    if environment.is_temporary:
+        return "belongs to a temporary one"
+    if environment.belongs_to_a_tool and "torch" not in environment.packages:
+        return "is a tool's private one"
+    prefix = Path(environment.prefix)
+    if is_externally_managed(environment):
+        return "is externally managed"
+    is_condas = (prefix / "conda-meta").is_dir() and not (prefix / "condabin").is_dir()
+    if (prefix / "pyvenv.cfg").is_file() or is_condas or is_set("UV_SYSTEM_PYTHON"):
+        return None
+    return "is the system's"
+
+
+def is_externally_managed(environment: Environment) -> bool:
+    if Path(environment.prefix, "pyvenv.cfg").is_file():
+        return False
+    return any(os.path.isfile(Path(path, "EXTERNALLY-MANAGED")) for path in environment.paths)
+
+
+def uv_project_of(environment: Environment) -> Project | None:
+    """The one whose `uv sync` writes to this environment."""
+    name = os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv"
+    for folder in (Path.cwd(), Path(environment.prefix).parent):
+        project = _uv_project_at(folder)
+        if project and environment.is_at(project.workspace.root / name):
+            return project
+    return None
+
+
+def _uv_project_at(folder: Path) -> Project | None:
+    """Many repositories have a pyproject.toml only for their linters."""
+    try:
+        project = find_project(folder)
+    except HatchTorchError:
+        return None
+    return project if project and (project.layout or project.lock_path.is_file()) else None
+
+
+def how_to_sync(project: Project) -> str:
+    sync = "`hatch-torch sync`"
+    return sync if project.layout else f"`hatch-torch init` and then {sync}"
