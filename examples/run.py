@@ -24,6 +24,9 @@ def main() -> int:
     python = scripts / ("python.exe" if os.name == "nt" else "python")
     env = {**os.environ, "PATH": f"{scripts}{os.pathsep}{os.environ.get('PATH', '')}"}
     env.pop("VIRTUAL_ENV", None)
+    if os.name == "nt" and not str(project).isascii():
+        # hatchling writes an editable install's path in UTF-8, which older Pythons misread.
+        env["PYTHONPATH"] = str(project / "src")
 
     venv.create(tools, with_pip=True, symlinks=os.name != "nt")
     shutil.copytree(ROOT / "examples" / "line-fit", project, dirs_exist_ok=True)

@@ -6,6 +6,7 @@ Its files lie in the test's folder, which Windows' programs see on drive Z:.
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import zipfile
@@ -21,6 +22,8 @@ COMPILER = "x86_64-w64-mingw32-gcc"
 WINDOWS_PYTHON = "3.11"  # later ones make calls that Wine 8 lacks
 PYTHON_EXE = r"C:\Python\python.exe"
 WHEEL_TAGS = ["--platform=win_amd64", f"--python-version={WINDOWS_PYTHON}"]
+# Advice that must never be given on Windows.
+OF_UNIX = re.compile(r"\b(export|eval|sudo|rmmod|unset|LD_LIBRARY_PATH)\b|/dev/|kernel module")
 
 RTX_3090 = r"PCI\VEN_10DE&DEV_2204&SUBSYS_00000000\1"  # on driver 560.94
 HYPER_V = r"VMBUS\{da0a7802-e377-4aac-8e77-0558eb1073f8}\1"

@@ -5,10 +5,15 @@ import random
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from hatch_torch.base.shell import Shell
+from hatch_torch.verifier.known import failures
+from support.sandbox import machine_file
+from support.tools import ROOT
+from support.wine import OF_UNIX
 
 PROGRAMS = {
     Shell.SH: ["sh"],
@@ -17,10 +22,22 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("shell", PROGRAMS)
-def test_any_text_stays_text(shell, tmp_path):
-    if not shutil.which(PROGRAMS[shell][0]):
-        pytest.skip(f"needs {PROGRAMS[shell][0]}")
+@pytest.fixture(params=PROGRAMS)
+def shell(request, monkeypatch):
+    program = PROGRAMS[request.param][0]
+    if not shutil.which(program):
+        (pytest.fail if request.config.getoption("no_skip") else pytest.skip)(f"needs {program}")
+    monkeypatch.setenv("POWERSHELL_TELEMETRY_OPTOUT", "1")
+    monkeypatch.setenv("POWERSHELL_UPDATECHECK", "Off")
+    return request.param
+
+
+def printed_by(shell, lines):
+    Path("script.ps1").write_text("\n".join(lines), encoding="utf-8")
+    return subprocess.check_output([*PROGRAMS[shell], "script.ps1"])
+
+
+def test_any_text_stays_text(shell):
     rng = random.Random(0)
     alphabet = "a1-.,:=@ '\"\\$`;&|<>*?(){}[]#~%!\n\u2019é"
     texts = ["".join(rng.choices(alphabet, k=rng.randint(1, 6))) for _ in range(200)]
@@ -29,10 +46,23 @@ def test_any_text_stays_text(shell, tmp_path):
     lines = [shell.set_variable(f"V{number}", text) for number, text in enumerate(texts)]
     lines += [shell.set_variable("GONE", "1"), shell.unset_variable("GONE")]
     lines.append(shell.command([sys.executable, "-c", show, *texts], {"ONCE": "a b"}))
-    (tmp_path / "script.ps1").write_text("\n".join(lines), encoding="utf-8")
-    words, env = json.loads(subprocess.check_output([*PROGRAMS[shell], tmp_path / "script.ps1"]))
+    words, env = json.loads(printed_by(shell, lines))
     assert words == texts == [env[f"V{number}"] for number in range(len(texts))]
     assert (env["ONCE"], env.get("GONE")) == ("a b", None)
+
+
+def test_the_advised_line_sets_the_variables(shell, monkeypatch):
+    monkeypatch.setenv("HATCH_TORCH_MACHINE", machine_file("rx6700"))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    line = shell.apply_env(shell.command([sys.executable, "-m", "hatch_torch", "env"]))
+    assert printed_by(shell, [line, "printenv HSA_OVERRIDE_GFX_VERSION"]) == b"10.3.0\n"
+
+
+def test_no_known_failure_has_advice_for_unix_on_windows():
+    only_on_linux = {"wsl", "shadowed", "system-cudnn", "compat", "jetson-wheel", "macos", "mps"}
+    for failure in failures():
+        if failure.when not in only_on_linux and failure.applies({"windows", failure.when}):
+            assert not OF_UNIX.search(failure.fix_on("windows")), failure.id
 
 
 @pytest.mark.parametrize(

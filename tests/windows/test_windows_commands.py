@@ -1,17 +1,14 @@
 """The commands that need no project, through the real probe."""
 
 import json
-import re
 
 import pytest
 
 from hatch_torch.base.files import read_toml
 from support import driver, wine
 from support.systems import RecordedSystem, check_expectation
+from support.wine import OF_UNIX
 
-OF_UNIX = re.compile(
-    r"\b(export|eval|sudo|rmmod|modprobe|unset|LD_LIBRARY_PATH)\b|/dev/|kernel mod"
-)
 UNKNOWN_CARD = r"PCI\VEN_10DE&DEV_2FFE\1"
 
 

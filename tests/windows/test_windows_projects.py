@@ -35,6 +35,8 @@ def test_a_selector(windows):
     windows.project(init=["--selector"]).uv("sync")
     assert windows.torch == "2.14.1+cu126"
     assert "\\" not in windows.read() + windows.read("uv.lock")  # teammates may be on Linux
+    # Python 3.11 reads these in the code page, and some accents would stop it from starting.
+    assert all(path.read_bytes().isascii() for path in windows.root.glob(".venv/Lib/*/*.pth"))
     windows.ht("use", "cpu")
     windows.uv("sync")
     assert windows.torch.endswith("+cpu")
