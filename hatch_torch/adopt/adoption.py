@@ -14,3 +14,4 @@ class Adoption(NamedTuple):
     mirror: str | None  # of the PyTorch index, which the hand-written routing used
     settings: Settings
     plain: bool = False  # `init --plain`, for a shared lock
+    by_hand: dict[str, str] | None = None  # the backend that that routing gave each platform

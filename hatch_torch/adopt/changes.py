@@ -4,23 +4,35 @@ from __future__ import annotations
 
 import contextlib
 import difflib
+import os
 import shutil
 from pathlib import Path
 
 from hatch_torch.adopt import undo
 from hatch_torch.adopt.editor import Document
 from hatch_torch.base import files
+from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.log import redacted
 from hatch_torch.project import folder
 from hatch_torch.project.project import Project
+from hatch_torch.project.remembered import Last, Use, remember
 
 
 class Changes:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.notes: list[str] = []
+        self.outlook: list[str] = []  # what changes for each platform
+        self.memories: list[Use | Last] = []  # for the folder beside the hook, outside git
         self._documents: dict[str, Document] = {}
         self._replaced: dict[str, bytes] = {}
+
+    @property
+    def documents(self) -> list[Document]:
+        return list(self._documents.values())
+
+    def name_of(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self.root)).as_posix()
 
     def document(self, name: str = "pyproject.toml") -> Document:
         if name not in self._documents:
@@ -64,23 +76,38 @@ class Changes:
 
     def restore_exactly(self) -> bool:
         """Plan to undo `init` byte for byte. False if any file has been edited since."""
-        entries = undo.load(self.root)
-        originals = {name: undo.original(e, self._on_disk(name)) for name, e in entries.items()}
+        originals = self._originals()
         if not originals or None in originals.values():
             return False
-        self._replaced.update({name: data or b"" for name, data in originals.items()})
+        self.restore_the_unedited()
         return True
+
+    def restore_the_unedited(self) -> None:
+        self._replaced |= {name: old for name, old in self._originals().items() if old is not None}
+
+    def _originals(self) -> dict[str, bytes | None]:
+        entries = undo.load(self.root)
+        return {name: undo.original(entry, self._on_disk(name)) for name, entry in entries.items()}
 
     def keep_a_way_back(self, *, first_time: bool) -> None:
         entries = {} if first_time else undo.load(self.root)
         for name, data in self.pending().items():
             present = self._on_disk(name)
-            before = present if first_time else undo.original(entries.get(name), present)
+            is_untouched = first_time or (entries and name not in entries)
+            before = present if is_untouched else undo.original(entries.get(name), present)
             if before is None:  # the user's edits lie in between, and must not be undone
                 entries = {}
                 break
             entries[name] = undo.entry_for(before, data)
         undo.store(self.root, entries)
+
+    def _unlink(self, name: str) -> None:
+        try:
+            (self.root / name).unlink()
+        except OSError as error:
+            raise HatchTorchError(
+                f"Cannot delete {self.root / name}: {error.strerror}. Mend that, and try again."
+            ) from None
 
     def apply(self, *, removing: bool = False) -> None:
         """In an order that, if cut short, never leaves the root naming a file that is not there."""
@@ -89,9 +116,11 @@ class Changes:
         for name in sorted(written, key=lambda name: (name == "pyproject.toml") != removing):
             files.write(self.root / name, pending[name])
         for name in pending.keys() - written:
-            (self.root / name).unlink()
+            self._unlink(name)
             for parent in list(Path(name).parents)[:-1]:
                 folder.delete(self.root / parent)
                 shutil.rmtree(self.root / parent / "__pycache__", ignore_errors=True)
                 with contextlib.suppress(OSError):  # it holds something else
                     (self.root / parent).rmdir()
+        for memory in self.memories:
+            remember(Project(self.root).with_the_hook.root, memory)

@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
-from tomlkit.exceptions import TOMLKitError
+from tomlkit.exceptions import ParseError, TOMLKitError
 
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.files import dig, parse_toml, read_text, read_toml
 
 Keys = Sequence[str]
 _HEADER = re.compile(r"\s*\[\[?([^\[\]=]+)\]\]?\s*(#.*)?")
+# tomlkit appends to such an array without the comma that its last item then needs.
+_LAST_ITEM_BEFORE_A_COMMENT = re.compile(r"""(["'}\]])(?=[ \t]*(#.*)?\n(\s*#.*\n)+\s*\])""")
 
 
 def _key(name: str) -> str:
@@ -107,12 +109,17 @@ class Document:
 
     def _by_tomlkit(self, keys: Keys, edit: Callable[[Any, Keys], None]) -> Iterator[str]:
         """Call `edit` with the deepest container that exists, and the keys that remain."""
-        document = tomlkit.parse(self._text)
-        container: Any = document
-        while len(keys) > 1 and keys[0] in container:
-            container, keys = container[keys[0]], keys[1:]
-        edit(container, keys)
-        yield tomlkit.dumps(document)
+        ends = (found.end(1) for found in _LAST_ITEM_BEFORE_A_COMMENT.finditer(self._text))
+        with_a_comma = (f"{self._text[:end]},{self._text[end:]}" for end in ends)
+        for text in (self._text, *with_a_comma):
+            with contextlib.suppress(ParseError):  # the comma was out of place
+                document = tomlkit.parse(text)
+                container: Any = document
+                rest = keys
+                while len(rest) > 1 and rest[0] in container:
+                    container, rest = container[rest[0]], rest[1:]
+                edit(container, rest)
+                yield tomlkit.dumps(document)
 
     @property
     def _terminated(self) -> str:

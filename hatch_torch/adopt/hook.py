@@ -13,7 +13,7 @@ from hatch_torch.deliver import origin
 from hatch_torch.model.needs import name_of
 from hatch_torch.project import folder
 from hatch_torch.project.checkout import Checkout
-from hatch_torch.project.layout import ROUTES_PACKAGE
+from hatch_torch.project.layout import ROUTES_PACKAGE, SELECTOR_FOLDER
 from hatch_torch.project.python import project_python
 from hatch_torch.project.settings import VARIABLES
 
@@ -27,15 +27,17 @@ _USUAL_KEYS = [{"file": "pyproject.toml"}, {"dir": "src"}]
 _OUR_KEYS: list[dict[str, str]] = [
     {"dir": folder.FOLDER},
     *({"file": f"{folder.FOLDER}/{name}"} for name in folder.WATCHED),
+    *({"dir": f"{folder.FOLDER}/{name}"} for name in folder.AWAITED),
     {"file": "C:/Windows/System32/nvcuda.dll"},
     *({"env": name} for name in VARIABLES),
 ]
+_VENV = ".venv"  # so that a new environment never gets an old answer
 _OLD_GLOB_KEY = {"file": f"{folder.FOLDER}/watch/*"}  # some projects have it, and it still works
 
 
 def add(changes: Changes, adoption: Adoption) -> None:
     document = changes.document()
-    watched = [*adoption.project.requirements_file_names, "uv.lock"]
+    watched = [*adoption.project.requirements_file_names, "uv.lock", *members_files(changes)]
     if (changes.root / "hatch.toml").is_file():
         watched.insert(0, "hatch.toml")
     add_to_build(document, adoption.requirement, watched)
@@ -58,7 +60,7 @@ def remove(changes: Changes) -> None:
     if document.get("project", "dependencies") is not None:
         document.discard(("project", "dynamic"), lambda key: key == "dependencies")
     document.delete((*SOURCES, ROUTES_PACKAGE))
-    ours = (*_OUR_KEYS, _OLD_GLOB_KEY, {"file": "uv.lock"})
+    ours = (*_OUR_KEYS, _OLD_GLOB_KEY, {"file": "uv.lock"}, {"dir": _VENV})
     document.discard(_CACHE_KEYS, lambda key: key in ours)
     if document.get(*_CACHE_KEYS) == _USUAL_KEYS:
         document.delete(_CACHE_KEYS)
@@ -66,9 +68,13 @@ def remove(changes: Changes) -> None:
 
 def surveyed(changes: Changes, adoption: Adoption) -> Survey:
     project = adoption.project.with_the_hook
-    python = project_python(project) if project.other_requirements else None
-    found = survey(Checkout(project, adoption.settings, python))
+    checkout = Checkout(project, adoption.settings, project_python(project))
+    if adoption.by_hand:
+        checkout.last = checkout.last._replace(backends_by_hand=adoption.by_hand)
+        changes.memories.append(checkout.last)
+    found = survey(checkout)
     changes.notes += found.notes
+    changes.outlook += found.outlook
     return found
 
 
@@ -81,8 +87,20 @@ def hatch_setting(changes: Changes, *keys: str) -> tuple[Document, Keys]:
     return changes.document(), ("tool", "hatch", *keys)
 
 
-def add_to_build(document: Document, requirement: str, watched: list[str]) -> None:
-    """Make uv call the hook, and call it again whenever a `watched` file changes."""
+def members_files(changes: Changes) -> list[str]:
+    """As patterns, so that they take in the members that come later."""
+    patterns = changes.document().get("tool", "uv", "workspace", "members") or []
+    folders = (changes.name_of(changes.root / pattern) for pattern in patterns)
+    return [f"{name}/pyproject.toml" for name in folders if name not in (".", SELECTOR_FOLDER)]
+
+
+def add_to_build(
+    document: Document, requirement: str, watched: list[str], workspace: str = ""
+) -> None:
+    """Make uv call the hook, and call it again whenever a `watched` file changes.
+
+    `workspace` leads from the hook's folder to the root, from which those are named.
+    """
     if not any(map(origin.is_ours, document.get("build-system", "requires") or [])):
         document.extend(("build-system", "requires"), [requirement])
     dynamic = document.get("project", "dynamic") or []
@@ -90,7 +108,9 @@ def add_to_build(document: Document, requirement: str, watched: list[str]) -> No
         document.set(("project", "dependencies"), [])
     document.extend(("project", "dynamic"), ["dependencies"])
     usual = _USUAL_KEYS if document.get(*_CACHE_KEYS) is None else [{"file": "pyproject.toml"}]
-    document.extend(_CACHE_KEYS, [*usual, *({"file": name} for name in watched), *_OUR_KEYS])
+    files = [{"file": f"{workspace}{name}"} for name in watched]
+    environment = {"dir": f"{workspace}{_VENV}"}
+    document.extend(_CACHE_KEYS, [*usual, *files, environment, *_OUR_KEYS])
     document.discard(_CACHE_KEYS, lambda key: key == _OLD_GLOB_KEY)
     document.set((*SOURCES, ROUTES_PACKAGE), {"path": folder.FOLDER, "package": False})
 

@@ -1,60 +1,47 @@
-"""Hand-written routing, which would defeat the hook: migrated, or named as an obstacle."""
+"""Hand-written routing, which would defeat the hook: migrated."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from hatch_torch.adopt.changes import Changes
 from hatch_torch.adopt.editor import Document, Keys
+from hatch_torch.adopt.obstacles import check_migratable, goes_with_torch
 from hatch_torch.adopt.uv_tables import INDEXES, SOURCES, sources_in
 from hatch_torch.base.errors import HatchTorchError
-from hatch_torch.catalog.stack import INDEX_ONLY, STACK, TRITON
+from hatch_torch.catalog.extensions import ON_TORCH_INDEX
+from hatch_torch.catalog.stack import INDEX_ONLY, STACK
 from hatch_torch.model.backends import PATTERN, in_url
 from hatch_torch.model.needs import name_of
-from hatch_torch.model.versions import intersect, some_version, without_local
-from hatch_torch.project.project import Project
+from hatch_torch.model.versions import without_local
+from hatch_torch.project.variants import Variant
 from hatch_torch.resolve.torch_index import DEFAULT_INDEX, TorchIndex
 
 
-def migrate(changes: Changes, project: Project) -> str | None:
+def migrate(changes: Changes) -> str | None:
     """Take the routing out of a workspace's files. Returns the mirror that it used, if any."""
-    folders = [member.root.relative_to(changes.root) for member in project.family]
-    documents = [changes.document((folder / "pyproject.toml").as_posix()) for folder in folders]
-    obstacles = [f"{doc.path}: {text}" for doc in documents for text in _obstacles(doc)]
-    if obstacles := [*obstacles, *_contradictions(project)]:
-        raise HatchTorchError("\n".join([*obstacles, "Nothing was changed."]))
+    project = changes.project()
+    check_migratable(project)
+    files = [changes.name_of(member.root / "pyproject.toml") for member in project.family]
+    documents = list(map(changes.document, files))
 
     freed = {name for document in documents for name in _drop_sources(changes, document)}
     still_used = {name for document in documents for name in _indexes_in_use(document)}
     mirrors: list[str] = []
     for document in documents:
         indexes = [i for i in document.get(*INDEXES) or [] if _is_torchs(i, freed)]
-        mirrors += filter(None, map(_as_mirror, indexes))
+        # An explicit index that torch did not use is another package's, or nobody's.
+        served_torch = [i for i in indexes if i.get("name") in freed or not i.get("explicit")]
+        mirrors += filter(None, map(_as_mirror, served_torch))
         unused = [index for index in indexes if index.get("name") not in still_used]
         document.discard(INDEXES, unused.__contains__)
         _drop_local_pins(changes, document)
+    for name in sorted(set(map(name_of, project.overrides)).intersection(STACK)):
+        changes.notes.append(
+            f"{name} stays on the default index, since an override takes it off any route."
+        )
     return min(mirrors, default=None)
-
-
-def _obstacles(document: Document) -> Iterator[str]:
-    for name, sources in sources_in(document).items():
-        if name_of(name) in STACK and any("index" not in source for source in sources):
-            yield f"tool.uv.sources.{name} points at a URL, a path or git. Delete that source."
-    for line in document.get("tool", "uv", "override-dependencies") or []:
-        if name_of(line) in STACK:
-            yield (
-                f"tool.uv.override-dependencies replaces every requirement on {name_of(line)}, "
-                "the hook's too. Move it to constraint-dependencies, or delete it."
-            )
-
-
-def _contradictions(project: Project) -> Iterator[str]:
-    specs = {need.spec for need in project.needs() if need.name == "torch" and not need.marker}
-    if not some_version(intersect(*specs)):
-        wanted = ", ".join(f"torch{spec}" for spec in sorted(specs))
-        yield f"No one release fits {wanted}. Give them a version in common."
 
 
 def _indexes_in_use(document: Document) -> set[str]:
@@ -72,10 +59,16 @@ def _is_torchs(index: dict[str, Any], freed: set[str]) -> bool:
 def _as_mirror(index: dict[str, Any]) -> str | None:
     """One backend's index as the `index` setting; None for PyTorch's own."""
     url: str = index.get("url", "")
-    if "@" in url or re.search(r"/(nightly|test)/", url):
+    if "@" in url:
         raise HatchTorchError(
-            f"The index {index.get('name')!r} has credentials in its URL, or is a pre-release "
-            "channel. Move credentials to netrc, or delete the index. Nothing was changed."
+            f"The index {index.get('name')!r} has credentials in its URL. Move them to your netrc "
+            "file. Nothing was changed."
+        )
+    if re.search(r"/(nightly|test)/", url):
+        raise HatchTorchError(
+            f"torch comes from {url}, and hatch-torch chooses only among releases. Keep that "
+            "routing, and check it with `verify-torch`; or point it at a release's index first. "
+            "Nothing was changed."
         )
     return None if url.startswith(DEFAULT_INDEX) else TorchIndex.around(url.rstrip("/")).setting
 
@@ -84,15 +77,17 @@ def _drop_sources(changes: Changes, document: Document) -> set[str]:
     """Returns the names of the indexes that they pointed at."""
     dropped = []
     for name, sources in sources_in(document).items():
-        is_routed = name_of(name) in (*STACK, TRITON) or INDEX_ONLY.fullmatch(name_of(name))
+        follows_an_extra = name_of(name) in ON_TORCH_INDEX and any(map(Variant.named_by, sources))
+        is_routed = goes_with_torch(name_of(name)) or follows_an_extra
         if is_routed and all("index" in source for source in sources):
             dropped += sources
             document.delete((*SOURCES, name))
             changes.notes.append(f"Removed the hand-written source for {name}.")
-    if extras := sorted({source["extra"] for source in dropped if "extra" in source}):
+    if flags := sorted({f"`{variant}`" for variant in map(Variant.named_by, dropped) if variant}):
         changes.notes.append(
-            f"The extras {', '.join(extras)} still install torch, but the hardware now "
-            "decides the build. To force one, set HATCH_TORCH_BACKEND."
+            f"With {' or '.join(flags)}, the hardware now decides the build, and under --frozen "
+            "the lock does. Where an image or a script must have one, set HATCH_TORCH_BACKEND "
+            "and use --locked."
         )
     return {source["index"] for source in dropped}
 

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
+import posixpath
+from typing import Any
+
 from hatch_torch.adopt import hook
 from hatch_torch.adopt.adoption import Adoption
 from hatch_torch.adopt.changes import Changes
 from hatch_torch.adopt.editor import Document
-from hatch_torch.adopt.uv_tables import SOURCES, add_default_groups, remove_default_groups
+from hatch_torch.adopt.uv_tables import (
+    INDEXES,
+    SOURCES,
+    add_default_groups,
+    remove_default_groups,
+    sources_in,
+)
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.model.needs import name_of
 from hatch_torch.project import folder
 from hatch_torch.project.layout import SELECTOR_FOLDER, SELECTOR_NAME
+from hatch_torch.project.project import is_users_own
 
 ADVICE = f"Commit {SELECTOR_FOLDER}/. It serves uv only: `pip install .` does not see it."
 _FILE = f"{SELECTOR_FOLDER}/pyproject.toml"
@@ -29,10 +39,9 @@ def add(changes: Changes, adoption: Adoption) -> None:
     elif selector.get("project", "name") != SELECTOR_NAME:
         raise HatchTorchError(f"{SELECTOR_FOLDER}/ holds another project. Rename that folder.")
 
-    members = [m for m in root.get(*_MEMBERS) or [] if m != SELECTOR_FOLDER and m.strip("./")]
     watched = ["pyproject.toml", "uv.lock", *adoption.project.requirements_file_names]
-    watched += [f"{member.strip('/')}/pyproject.toml" for member in members]
-    hook.add_to_build(selector, adoption.requirement, [f"../{name}" for name in watched])
+    watched += hook.members_files(changes)
+    hook.add_to_build(selector, adoption.requirement, watched, workspace="../")
     settings = {"index": adoption.mirror, "backends": hook.surveyed(changes, adoption).backends}
     hook.add_table(selector, ("tool", "hatch", "metadata", "hooks", "torch"), settings)
     hook.add_table(selector, ("tool", "hatch", "build", "hooks", "torch"), {})
@@ -49,12 +58,41 @@ def add(changes: Changes, adoption: Adoption) -> None:
 
 def remove(changes: Changes) -> None:
     root = changes.document()
+    _keep_the_users_own(changes)
     remove_default_groups(root, [SELECTOR_FOLDER])
     root.discard(_MEMBERS, lambda member: member == SELECTOR_FOLDER)
     root.delete((*SOURCES, SELECTOR_NAME))
     table, keys = hook.hatch_setting(changes, *_SDIST_EXCLUDE)
     table.discard(keys, lambda pattern: pattern in _NOT_IN_SDIST)
     changes.delete(_FILE)
+
+
+def remove_leftover(changes: Changes) -> None:
+    if changes.document(_FILE).get("project", "name") == SELECTOR_NAME:
+        _keep_the_users_own(changes)
+        changes.delete(_FILE)
+
+
+def _keep_the_users_own(changes: Changes) -> None:
+    """They were installed by default, and in `dev` they still are."""
+    root, selector = changes.document(), changes.document(_FILE)
+    lines = [*(selector.get("project", "dependencies") or []), *(root.get(*_GROUP) or [])]
+    lines = list(filter(is_users_own, lines))
+    if not lines:
+        return
+    root.extend(("dependency-groups", "dev"), lines)
+    changes.notes.append(f"Moved from the selector to the group dev: {', '.join(map(str, lines))}.")
+    for name, sources in sources_in(selector).items():
+        if is_users_own(name) and root.get(*SOURCES, name) is None:
+            root.set((*SOURCES, name), [_from_the_root(source) for source in sources])
+    if indexes := selector.get(*INDEXES):
+        root.extend(INDEXES, indexes)
+
+
+def _from_the_root(source: dict[str, Any]) -> dict[str, Any]:
+    if "path" not in source:
+        return source
+    return {**source, "path": posixpath.normpath(posixpath.join(SELECTOR_FOLDER, source["path"]))}
 
 
 def _start(selector: Document, requirement: str) -> None:

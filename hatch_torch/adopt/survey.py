@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from hatch_torch.adopt import outlook
 from hatch_torch.base.errors import HatchTorchError, IndexFailure
 from hatch_torch.catalog import extensions
 from hatch_torch.catalog.stack import STACK
+from hatch_torch.deliver import inherited
+from hatch_torch.deliver.other_platforms import OtherPlatforms
+from hatch_torch.deliver.releases import at_release
 from hatch_torch.model.backends import cuda_major
 from hatch_torch.model.needs import name_of
 from hatch_torch.model.routes import Slot
@@ -24,6 +29,7 @@ class Survey(NamedTuple):
     packages: list[str]  # for the setting of that name
     backends: list[str]  # likewise, where a wheel of the project's allows only one
     notes: list[str]
+    outlook: list[str]
 
 
 def survey(checkout: Checkout) -> Survey:
@@ -37,26 +43,41 @@ def survey(checkout: Checkout) -> Survey:
             "build for a GPU. To lift that, name its publisher in `sources` instead."
         )
     backends = [tied.backend, "cpu"] if tied and tied.backend else []
+    requirements = requirements.among(backends)
+    choice, resolver = None, _by_catalog(checkout)
     try:
-        resolution = _resolve(checkout, requirements.among(backends))
+        resolution = _resolve(checkout, requirements)
     except HatchTorchError as error:  # other machines may well do
         notes.append(f"Warning: a sync on this machine will be refused. {error}")
     else:
+        choice, resolver = resolution.choice, Resolver.after(resolution)
         notes += resolution.stepped_back
-        notes += [f"Warning: {warning}" for warning in resolution.choice.warnings]
-    return Survey(list(_for_pip(graph, checkout.project)), backends, notes)
+        notes += [f"Warning: {warning}" for warning in choice.warnings]
+
+    lines: list[str] = []
+    if not checkout.lock.routes_version and checkout.settings.backend not in ("none", "locked"):
+        others = OtherPlatforms(checkout, requirements.settled({}), resolver, outdated=False)
+        lines += outlook.with_a_hook(checkout, choice, others.routes())
+    return Survey(list(_for_pip(graph, checkout.project)), backends, notes, lines)
+
+
+def _by_catalog(checkout: Checkout) -> Resolver:
+    return Resolver.of(checkout.settings._replace(offline=True), may_fall_back=False)
 
 
 def _resolve(checkout: Checkout, requirements: Requirements) -> Resolution:
     """The index is asked only for other packages' sake, and the catalog will do without it."""
-    by_catalog = Resolver.of(checkout.settings._replace(offline=True), may_fall_back=False)
-    if requirements.dependencies is None:
-        return by_catalog.resolve(requirements, checkout.machine)
-    try:
-        resolver = Resolver.of(checkout.settings, may_fall_back=False)
-        return resolver.resolve(requirements, checkout.machine)
-    except IndexFailure:
-        return by_catalog.resolve(requirements, checkout.machine)
+    requirements = requirements.preferring(inherited.backend(checkout, checkout.slot))
+    locked = inherited.locked_torch(checkout, checkout.slot)
+
+    def resolve_on(resolver: Resolver) -> Resolution:
+        newest = resolver.resolve(requirements, checkout.machine)
+        return at_release(locked, newest, requirements.settled(newest.limits)) or newest
+
+    if requirements.dependencies is not None:
+        with contextlib.suppress(IndexFailure):
+            return resolve_on(Resolver.of(checkout.settings, may_fall_back=False))
+    return resolve_on(_by_catalog(checkout))
 
 
 def _plain_graph(requirements: Requirements, slot: Slot) -> Graph:
@@ -70,7 +91,7 @@ def _tied_to_one_backend(requirements: Requirements, project: Project) -> Depend
     """A wheel required by its URL, whose name says which CUDA it was built for."""
     if requirements.dependencies is None:
         return None
-    linux = Slot("linux-x86_64", project.pythons(own=12)[-1])
+    linux = Slot("linux-x86_64", project.typical_python)
     declared = requirements.dependencies.guess().graph(linux, {})
     by_url = (d for d in declared.values() if d.has_own_source and d.name not in STACK)
     tied = [d for d in by_url if cuda_major(d.backend or "") and None in d.scopes]

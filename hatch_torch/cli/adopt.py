@@ -26,7 +26,7 @@ def _wanted_layout(args: Namespace) -> Layout | None:
 def init(args: Namespace) -> int:
     project = require_project().workspace
     changes, layout = commands.plan_init(
-        project, _wanted_layout(args), offline=args.offline, plain=getattr(args, "plain", False)
+        project, _wanted_layout(args), offline=args.offline, plain=args.plain, convert=args.convert
     )
     names = ", ".join(changes.pending())
     if not names:
@@ -34,11 +34,15 @@ def init(args: Namespace) -> int:
             changes, dry_run=False, done=f"Nothing to change: this project has the {layout} layout."
         )
         return 0
+    if layout is not project.layout:
+        changes.notes += changes.outlook
     if not args.dry_run:
         changes.keep_a_way_back(first_time=project.layout is None)
         changes.apply()
         if layout.has_hook:
             changes.notes.append("Next: `uv sync`, then `uv run verify-torch`.")
+        elif layout is Layout.IN_PLACE:
+            changes.notes.append("Next: `hatch-torch sync`, then `verify-torch`.")
     _show(changes, dry_run=args.dry_run, done=f"Wrote the {layout} layout to {names}.")
     return 0
 
@@ -47,6 +51,8 @@ def remove(args: Namespace) -> int:
     project = require_project().workspace
     changes = commands.plan_remove(project)
     if not changes.pending():
+        if not args.dry_run:
+            commands.delete_generated_files(project.root)
         print("Nothing to remove: this project does not use hatch-torch.")
         return 0
     if not args.dry_run:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from hatch_torch.base.errors import HatchTorchError, Refusal
 from hatch_torch.base.python import running_python
-from hatch_torch.deliver import origin, routes_package, routes_version
+from hatch_torch.deliver import cautions, origin, routes_package, routes_version
 from hatch_torch.deliver.build_kind import BuildKind
 from hatch_torch.deliver.invocation import Invocation
 from hatch_torch.deliver.plan import Plan
@@ -59,6 +59,7 @@ def _by_routes(checkout: Checkout, record: Record, command: UvCommand) -> Delive
             "Run `hatch-torch init` to add it."
         )
     record = record._replace(uv_project=str(project.workspace.root))
+    unwatched = cautions.unwatched_members(project)
     try:
         plan = plan_routes(checkout, command)
     except Refusal as refusal:
@@ -71,13 +72,17 @@ def _by_routes(checkout: Checkout, record: Record, command: UvCommand) -> Delive
         remember(project.root, checkout.last._replace(route="", warnings=record.warnings))
         must_ask_again = bool(extras)  # to refuse when one of them is asked for
     else:
+        floor = cautions.floor_from_uv_add(checkout, plan.choice) if command.is_add else []
+        plan = plan._replace(choice=plan.choice.warn(*floor))
         routes, version = plan.routes, plan.version
-        record = record.with_choice(plan.choice)._replace(accepts=plan.accepts)
+        record = record.with_choice(plan.choice.warn(*unwatched))._replace(accepts=plan.accepts)
         _remember(checkout, plan)
-        must_ask_again = version == routes_version.PROVISIONAL
+        must_ask_again = any(
+            v in routes_version.UNSETTLED for v in (version, checkout.lock.routes_version)
+        )
     requirements = routes_package.write(checkout, version, routes)
     folder.watch(project.root, checkout.settings.machine_file)
-    if must_ask_again:
+    if must_ask_again or unwatched:
         folder.ask_again(project.root)
     return Delivery(requirements, record)
 

@@ -14,6 +14,7 @@ from hatch_torch.deliver.invocation import Invocation
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.needs import name_of
 from hatch_torch.model.results import PYPI, Choice
+from hatch_torch.model.routes import Slot
 from hatch_torch.model.versions import allows
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.hand_routing import hand_route
@@ -38,7 +39,7 @@ def pick(checkout: Checkout) -> Picked:
     """By the builds in uv.lock, or without one, by those that the routing could lead to."""
     machine, named = checkout.machine, checkout.settings.named_backend
     check_platform(machine)
-    offers = list(offers_in(checkout))
+    offers = list(offers_in(checkout, machine))
     request = Request(backend=named or "auto")
     try:
         choice = _best(machine, request, offers)
@@ -61,15 +62,15 @@ def pick(checkout: Checkout) -> Picked:
     return Picked(offer.variant, choice._replace(index_url=offer.url).because(reason))
 
 
-def offers_in(checkout: Checkout) -> Iterator[Offer]:
-    project, machine = checkout.project.workspace, checkout.machine
+def offers_in(checkout: Checkout, machine: Machine) -> Iterator[Offer]:
+    project, slot = checkout.project.workspace, Slot.of(machine)
     for variant in (*listed_in(project), None):
         if checkout.lock.has_variant(project.name, variant):
-            locked = checkout.lock.torch_with(project.name, variant, checkout.slot)
+            locked = checkout.lock.torch_with(project.name, variant, slot)
             if locked and (build := locked.as_build(machine)):
                 yield Offer(variant, build, locked.index.url if locked.index else PYPI)
         elif variant or "torch" in map(name_of, project.dependencies):
-            route = hand_route(project, checkout.slot, variant)
+            route = hand_route(project, slot, variant)
             backend = None if (machine.os, route.backend) == ("macos", "cpu") else route.backend
             for build in builds_for(machine.platform, machine.python, pypi=not backend):
                 if backend in (None, build.backend) and allows(route.spec, build.version):

@@ -6,14 +6,16 @@ import os
 from dataclasses import replace
 
 from hatch_torch.catalog.builds import builds_for, known_backends
-from hatch_torch.deliver import routes_version
+from hatch_torch.deliver import inherited, routes_version
 from hatch_torch.deliver.lending import lend
 from hatch_torch.deliver.other_platforms import OtherPlatforms
 from hatch_torch.deliver.plan import Plan
+from hatch_torch.deliver.releases import at_release, pinned, would_move
 from hatch_torch.deliver.uv_command import KEEP_VERSION, UvCommand
 from hatch_torch.model.results import Choice
 from hatch_torch.model.routes import Routes, Slot
 from hatch_torch.project.checkout import Checkout
+from hatch_torch.project.lock import LockedPackage
 from hatch_torch.project.remembered import read_use
 from hatch_torch.resolve import of_project
 from hatch_torch.resolve.requirements import Requirements
@@ -40,6 +42,7 @@ class NewRoutes:
         )
         self.version = routes_version.current(checkout)
         self.is_retry = checkout.lock.routes_version == routes_version.PROVISIONAL
+        self.keeps_releases = not (command.upgrades_torch or self.is_retry)
 
     def plan(self) -> Plan:
         if self.locked and self.checkout.settings.backend == "locked":
@@ -47,17 +50,19 @@ class NewRoutes:
         checkout = self.checkout
         newest, requirements = self._newest()
         changes_backend = not self.locked and KEEP_VERSION in os.environ
+        is_first = not checkout.lock.routes_version
         staying = None
-        if (self.locked or changes_backend) and not (self.command.upgrades_torch or self.is_retry):
-            staying = self._at_locked_version(newest, requirements)
+        if (self.locked or changes_backend or is_first) and self.keeps_releases:
+            staying = at_release(self._locked_torch(checkout.slot), newest, requirements)
         resolution = staying or newest
 
+        pin = staying is not None and (changes_backend or would_move(checkout, staying, newest))
+        routes = self._for_this_platform(resolution, requirements, stay=bool(staying), pin=pin)
+        others = self._others(Resolver.after(resolution))
+        routes.update(others.routes(self._backend_for_images()))
         version = routes_version.PROVISIONAL if resolution.is_provisional else self.version
-        routes = self._for_this_platform(resolution, requirements, hold_version=bool(staying))
-        if changes_backend and staying:
-            routes = _pinned(routes, checkout.slot, staying.choice.torch)
+        if pin or others.has_pinned:
             version = routes_version.PINNED
-        routes.update(self._others(Resolver.after(resolution)).routes(self._backend_for_images()))
         routes = lend(routes, checkout, resolution)
         is_as_locked = routes == checkout.locked_routes and not self.project_changed
         if is_as_locked:
@@ -81,7 +86,9 @@ class NewRoutes:
 
     def _others(self, resolver: Resolver) -> OtherPlatforms:
         requirements = self.requirements.settled({})
-        return OtherPlatforms(self.checkout, requirements, resolver, outdated=self.outdated)
+        return OtherPlatforms(
+            self.checkout, requirements, resolver, outdated=self.outdated, stay=self.keeps_releases
+        )
 
     @property
     def locked_elsewhere(self) -> bool:
@@ -123,54 +130,36 @@ class NewRoutes:
         afresh = self.checkout.wants_fresh_choice or (
             command.is_our_sync and command.upgrades_torch
         )
-        return (
-            torch.backend if torch and self.outdated and not afresh and not self.is_retry else None
-        )
+        if afresh or self.is_retry:
+            return None
+        if torch and self.outdated:
+            return torch.backend
+        return inherited.backend(self.checkout, self.checkout.slot)
 
-    def _at_locked_version(
-        self, newest: Resolution, requirements: Requirements
-    ) -> Resolution | None:
-        """The locked release, if it serves the GPUs and the packages as well as the newest does."""
-        torch = self.checkout.locked_torch
-        if not torch:
-            return None
-        at_locked = requirements.within(f"=={torch.public}")
-        same = Resolver.after(newest).attempt(at_locked, newest.machine)
-        if same is None or not same.serves_as_well_as(newest) or same.faults > newest.faults:
-            return None
-        # Settled requirements know nothing of the steps back that led to them.
-        choice = same.choice.because(*newest.stepped_back)
-        return replace(same, choice=choice, stepped_back=newest.stepped_back)
+    def _locked_torch(self, slot: Slot) -> LockedPackage | None:
+        return inherited.locked_torch(self.checkout, slot) or self.checkout.locked("torch", slot)
 
     def _for_this_platform(
-        self, resolution: Resolution, requirements: Requirements, *, hold_version: bool
+        self, resolution: Resolution, requirements: Requirements, *, stay: bool, pin: bool
     ) -> Routes:
         """A lock serves every Python that the project allows, and a backend may lack some."""
         platform, own = self.checkout.slot
         choice, resolver = resolution.choice, Resolver.after(resolution)
         free = requirements.preferring(choice.backend)
-        wanted = free.within(f"=={choice.torch}") if hold_version else free
 
-        routes = {self.checkout.slot: route_for(resolution)}
+        routes: Routes = {}
         for minor in self.checkout.pythons:
             slot = Slot(platform, minor)
             machine = resolution.machine._replace(python=slot.python)
-            if minor < own:
-                older = resolver.attempt(wanted, machine) or resolver.attempt(free, machine)
-                if older:
-                    routes[slot] = route_for(older)
-            elif minor > own:
-                newer = resolver.attempt(wanted, machine)
-                if newer and newer.choice.index_url == choice.index_url:
-                    routes[slot] = route_for(newer)
-                else:  # no wheel for a new Python yet: uv does not mind, and a fork is saved
-                    routes[slot] = routes[Slot(platform, minor - 1)]
+            locked = self._locked_torch(slot) if minor < own else None
+            release = locked.public if locked else choice.torch
+            wanted = free.within(f"=={release}") if stay else free
+            found = resolution if minor == own else resolver.attempt(wanted, machine)
+            if minor > own and not (found and found.choice.index_url == choice.index_url):
+                # No wheel for a new Python yet: uv does not mind, and a fork is saved.
+                routes[slot] = routes[Slot(platform, minor - 1)]
+            elif found:
+                routes[slot] = pinned(found) if pin else route_for(found)
+            elif stay and (other := resolver.attempt(free, machine)):
+                routes[slot] = route_for(other)
         return routes
-
-
-def _pinned(routes: Routes, own: Slot, torch: str) -> Routes:
-    """uv does not carry a version from one index to another unless it is pinned."""
-    return {
-        slot: route.with_spec("torch", f"=={torch}") if route == routes[own] else route
-        for slot, route in routes.items()
-    }

@@ -47,9 +47,8 @@ def installed_from() -> str | None:
         return None
     url = _without_credentials(data["url"])
     if vcs := data.get("vcs_info"):
-        url = f"{vcs['vcs']}+{url}"
-        if revision := vcs.get("requested_revision"):
-            url += f"@{revision}"
+        # A branch would move under the project, and uv would fetch it at every rebuild.
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     if subdirectory := data.get("subdirectory"):
         url += f"#subdirectory={subdirectory}"
     return f"hatch-torch @ {url}"

@@ -7,6 +7,8 @@ from functools import cache
 
 from hatch_torch.base.errors import HatchTorchError, IndexFailure
 from hatch_torch.catalog.builds import PLATFORMS
+from hatch_torch.deliver import inherited
+from hatch_torch.deliver.releases import at_release, pinned, would_move
 from hatch_torch.model.backends import in_url
 from hatch_torch.model.results import PYPI
 from hatch_torch.model.routes import Route, RoutedPackage, Routes, Slot
@@ -21,11 +23,21 @@ _LINUX = ("linux-x86_64", "linux-aarch64")
 
 class OtherPlatforms:
     def __init__(
-        self, checkout: Checkout, requirements: Requirements, resolver: Resolver, *, outdated: bool
+        self,
+        checkout: Checkout,
+        requirements: Requirements,
+        resolver: Resolver,
+        *,
+        outdated: bool,
+        stay: bool = True,
     ) -> None:
-        """`outdated` says that the locked routes were made for other requirements."""
+        """`outdated` says that the locked routes were made for other requirements.
+
+        `stay` keeps each platform on its locked release where that still fits.
+        """
         self.checkout, self.requirements, self.resolver = checkout, requirements, resolver
-        self.outdated = outdated
+        self.outdated, self.stay = outdated, stay
+        self.has_pinned = False
         self._resolver_at = cache(lambda url: Resolver(TorchIndex.around(url)))
 
     def routes(self, for_images: str | None = None) -> Routes:
@@ -41,7 +53,7 @@ class OtherPlatforms:
                 if for_images and platform in _LINUX and self._backend(slot) in (None, "cpu"):
                     named = self._planned(slot, for_images)
                 # A new Python with no wheel yet keeps the route of the one before.
-                route = named or self._carried(slot) or self._placeholder(slot) or route
+                route = named or self._carried(slot) or self._first(slot) or route
                 if route:
                     routes[slot] = route
         return routes
@@ -81,6 +93,10 @@ class OtherPlatforms:
         except HatchTorchError:
             return None
 
+    def _first(self, slot: Slot) -> Route | None:
+        by_hand = inherited.backend(self.checkout, slot)
+        return (self._planned(slot, by_hand) if by_hand else None) or self._placeholder(slot)
+
     def _placeholder(self, slot: Slot) -> Route | None:
         """PyPI suits Windows and macOS until someone there says otherwise. Linux gets cpu."""
         if slot.platform not in _LINUX:
@@ -106,7 +122,14 @@ class OtherPlatforms:
     ) -> Route:
         """`old` is torch as it was routed. Only its bounds know the teammate's hardware."""
         requirements = self.requirements.on(backend).within(old.bounds if old else "")
-        resolution = resolver.resolve(requirements, slot.bare_machine)
+        resolution = newest = resolver.resolve(requirements, slot.bare_machine)
+        locked = self.checkout.locked("torch", slot) if old else None
+        locked = locked or inherited.locked_torch(self.checkout, slot)
+        if self.stay and locked and locked.public != newest.choice.torch:
+            resolution = at_release(locked, newest, requirements) or newest
+        if would_move(self.checkout, resolution, newest):
+            self.has_pinned = True
+            return pinned(resolution)
         if old:
             choice = resolution.choice._replace(bounds=old.bounds, extras=old.extras)
             resolution = replace(resolution, choice=choice)

@@ -18,6 +18,7 @@ from hatch_torch.resolve.graph.declared import parse_lines
 # These equal no project's version, so the next build plans again.
 PINNED = f"{ROUTES_FORMAT}+pinned"
 PROVISIONAL = f"{ROUTES_FORMAT}+provisional"
+UNSETTLED = (PINNED, PROVISIONAL)
 
 
 def _digest(lines: Iterable[str]) -> str:
@@ -30,7 +31,7 @@ def _for_the_stack(checkout: Checkout) -> str:
 
 
 def _uv_setting(checkout: Checkout, key: str) -> list[str]:
-    return list(checkout.project.workspace.get("tool", "uv", key) or [])
+    return list(map(str, checkout.project.workspace.get("tool", "uv", key) or []))
 
 
 def current(checkout: Checkout) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from hatch_torch.base.variables import is_set
 from hatch_torch.deliver.invocation import Invocation
 from hatch_torch.model.needs import name_of
 
@@ -56,6 +57,18 @@ class UvCommand:
     @property
     def upgrades_torch(self) -> bool:
         return self.upgrades_all or "torch" in map(name_of, self.upgraded)
+
+    @property
+    def asserts_the_lock(self) -> bool:
+        """Whether uv will fail rather than change uv.lock."""
+        words = set(self.invocation.words)
+        if {"pip", "--frozen"} & words:
+            return False
+        return "--locked" in words or {"lock", "--check"} <= words or is_set("UV_LOCKED")
+
+    @property
+    def is_add(self) -> bool:
+        return "add" in self.invocation.words
 
     @property
     def lock_options(self) -> list[str]:

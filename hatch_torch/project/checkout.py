@@ -78,9 +78,10 @@ class Checkout:
     def locked_route(self) -> Route:
         return self.locked_routes.get(self.slot, Route())
 
-    def locked(self, name: str) -> LockedPackage | None:
-        """What this machine's locked route led to for one package."""
-        return self.lock.find(name, self.slot, self.locked_route.get(name).index)
+    def locked(self, name: str, slot: Slot | None = None) -> LockedPackage | None:
+        """What a locked route, by default this machine's, led to for one package."""
+        slot = slot or self.slot
+        return self.lock.find(name, slot, self.locked_routes.get(slot, Route()).get(name).index)
 
     @cached_property
     def locked_torch(self) -> LockedPackage | None:

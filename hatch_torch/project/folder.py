@@ -18,6 +18,9 @@ UNDO = "undo.json"
 ROUTES = "pyproject.toml"
 _DRIVER, _MACHINE = "watch/driver", "watch/machine"
 WATCHED = (ROUTES, USE, _DRIVER, _MACHINE)  # by uv's cache keys
+# Of its files uv compares only the newest time, and a driver that a container is given is old.
+# It does see a folder come, as these do with a GPU.
+AWAITED = {"watch/nvidia": "/proc/driver/nvidia", "watch/dri": "/dev/dri"}
 _OBSOLETE = ("memo.json",)  # older releases wrote these
 # Installing a driver replaces one of these. Unlike /proc and /sys, they outlast a reboot.
 # The first whose folder exists is where a first driver would go.
@@ -78,7 +81,10 @@ def _driver_file() -> str | None:
 def watch(root: files.PathLike, machine_file: str | None) -> None:
     """Link the files that describe the hardware into the folder that uv's cache keys watch."""
     os.makedirs(path(root, "watch"), exist_ok=True)
-    for name, target in ((_DRIVER, _driver_file()), (_MACHINE, machine_file)):
+    targets = {_DRIVER: _driver_file(), _MACHINE: machine_file}
+    # One that is there would be a new one after each reboot.
+    targets |= {name: None if os.path.isdir(place) else place for name, place in AWAITED.items()}
+    for name, target in targets.items():
         link = path(root, name)
         with contextlib.suppress(OSError):  # Windows may forbid links; then only verify-torch sees
             if os.path.islink(link) and os.readlink(link) != target:

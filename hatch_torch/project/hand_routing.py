@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from itertools import product
 from typing import NamedTuple
 
 from packaging.markers import InvalidMarker, Marker
 
 from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.catalog.builds import PLATFORMS
 from hatch_torch.model import markers
 from hatch_torch.model.backends import from_local, in_url, is_backend, named_in
 from hatch_torch.model.needs import name_of
@@ -39,6 +41,15 @@ def hand_route(project: Project, slot: Slot, variant: Variant | None = None) -> 
     local = from_local(spec.partition("+")[2].partition(",")[0])
     backend = local if is_backend(local) else named_in(url or "", url)
     return HandRoute(backend, url, without_local(spec))
+
+
+def backends_by_hand(project: Project) -> dict[str, str]:
+    """By platform, where that is the same with any extra or group."""
+    found: dict[str, str] = {}
+    for member, platform in product(project.family, PLATFORMS):
+        if backend := hand_route(member, Slot(platform, project.typical_python)).backend:
+            found.setdefault(platform, backend)
+    return found
 
 
 def _source_url(project: Project, slot: Slot, variant: Variant | None) -> str | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -124,14 +125,18 @@ class Lock:
 
     def find(self, name: str, slot: Slot, index: Index | None = None) -> LockedPackage | None:
         """The version that a platform and Python get; from `index`, if that is given."""
+        return next(self.find_all(name, slot, index), None)
+
+    def find_all(
+        self, name: str, slot: Slot, index: Index | None = None
+    ) -> Iterator[LockedPackage]:
         for package in self.packages:
             registry = dig(package, "source", "registry")
             if package.get("name") != name or not registry or not _serves(package, slot):
                 continue
             # A folder's place is written relative to the lock, and so cannot be compared.
             if not index or index.url.startswith("file:") or registry.rstrip("/") == index.url:
-                return LockedPackage(package["version"], self.files(package), index)
-        return None
+                yield LockedPackage(package["version"], self.files(package), index)
 
     def _roots(self, member: str, variant: Variant | None) -> list[dict[str, Any]] | None:
         entry = next((p for p in self.packages if p.get("name") == member), None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -42,6 +43,12 @@ _SHAPES: dict[str, type] = {
     "tool.uv.sources": dict,
     "tool.uv.workspace": dict,
 }
+_OF_ANY_BUILD_HOOK = (
+    "dependencies",
+    "enable-by-default",
+    "require-runtime-dependencies",
+    "require-runtime-features",
+)
 
 
 def is_users_own(line: object) -> bool:
@@ -90,7 +97,12 @@ class Project:
 
     @property
     def hook_table(self) -> Any:
-        return dig(self.hatch, "metadata", "hooks", "torch")
+        """With any setting typed under the build hook's table, which ends the file."""
+        table = dig(self.hatch, "metadata", "hooks", "torch")
+        below = dig(self.hatch, "build", "hooks", "torch")
+        if not isinstance(table, dict) or not isinstance(below, dict):
+            return table
+        return {key: below[key] for key in below if key not in _OF_ANY_BUILD_HOOK} | table
 
     @property
     def shared_table(self) -> SharedTable:
@@ -113,22 +125,28 @@ class Project:
         members = (member for member in (self, *self.family) if member.hook_table is not None)
         return next(members, self.workspace)
 
-    def settings(self, *, offline: bool = False) -> Settings:
+    @property
+    def settings_table(self) -> Any:
         shared = self.get(*TABLE) or {}
-        table = self.hook_table or {
-            key: shared[key] for key in ("index", "sources") if key in shared
-        }
-        return load_settings(self.root, table, offline=offline)
+        return self.hook_table or {k: shared[k] for k in ("index", "sources") if k in shared}
+
+    def settings(self, *, offline: bool = False) -> Settings:
+        return load_settings(self.root, self.settings_table, offline=offline)
 
     # Its workspace
+
+    def matching(self, pattern: str) -> list[Path]:
+        """Unlike Path.glob, and like uv, this takes absolute patterns too."""
+        found = glob.glob(pattern, root_dir=self.root, recursive=True)
+        return [Path(os.path.normpath(self.root / path)) for path in found]
 
     @cached_property
     def member_folders(self) -> list[Path]:
         def matches(key: str) -> set[Path]:
             patterns = self.get("tool", "uv", "workspace", key) or []
-            return {path for text in patterns if text.strip("./") for path in self.root.glob(text)}
+            return {path for text in patterns for path in self.matching(text)}
 
-        folders = sorted(matches("members") - matches("exclude"))
+        folders = sorted(matches("members") - matches("exclude") - {self.root})
         files = [folder / "pyproject.toml" for folder in folders]
         return [file.parent for file in files if self._unsaved.get(file, file.is_file())]
 
@@ -214,6 +232,12 @@ class Project:
         return [line for line in self.every_requirement if name_of(line) not in known]
 
     @property
+    def overrides(self) -> list[str]:
+        """Those for every package. uv also takes tables, which are for one package's needs."""
+        lines = self.get("tool", "uv", "override-dependencies") or []
+        return [line for line in lines if isinstance(line, str)]
+
+    @property
     def routing_groups(self) -> list[str]:
         """The dependency groups that hold a shared lock's routes."""
         groups = self.workspace.get("dependency-groups") or {}
@@ -252,6 +276,7 @@ class Project:
             *(self.get("dependency-groups") or {}).values(),
             self.get("tool", "uv", "dev-dependencies") or [],
             self.get("tool", "uv", "constraint-dependencies") or [],
+            self.overrides,
         ):
             needs += parse_needs(lines, installs=False)
         return needs
@@ -278,6 +303,12 @@ class Project:
     @property
     def requires_python(self) -> str:
         return intersect(*(m.get("project", "requires-python") or "" for m in self.family))
+
+    @property
+    def typical_python(self) -> int:
+        """A minor version that the project allows, for markers when no machine is meant."""
+        spec, minors = self.requires_python, range(newest_python(), 7, -1)
+        return next((minor for minor in minors if allows(spec, f"3.{minor}.99")), minors[0])
 
     def pythons(self, own: int, newest_locked: int = 0) -> range:
         """The minor versions that the lock serves. The last stands for all later ones too."""

@@ -35,6 +35,8 @@ class Last(NamedTuple):
     warnings: tuple[str, ...] = ()
     stepped_back: tuple[str, ...] = ()
     token: str | None = None  # of the `use` call that the lock has caught up with
+    # By platform, where the sources that `init` deleted sent torch. The first lock follows them.
+    backends_by_hand: dict[str, str] | None = None
 
 
 def route_fingerprint(route: Route) -> str:

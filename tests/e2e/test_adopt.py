@@ -47,10 +47,11 @@ def assert_round_trip(box, *arguments):
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_real_shape_gets_the_right_torch(box, shape):
-    assert_round_trip(copied(box, shape))
+    convert = ["--convert"] * (shape == "extras-by-hand")
+    assert_round_trip(copied(box, shape), *convert)
     box.write("pyproject.toml", f"# first\n{box.read()}# last\n")
     comments = [line for line in box.read().splitlines() if line.startswith("# ")]
-    box.ht("init")
+    box.ht("init", *convert)
     assert [line for line in box.read().splitlines() if line.startswith("# ")] == comments
     box.commit().git("tag", "v1.2")
     options = SYNC_OPTIONS.get(shape, [])
@@ -218,7 +219,7 @@ def test_init_finds_packages_without_uv(box):
 
 
 def test_the_lines_in_the_docs_work_by_hand(box):
-    blocks = (tools.ROOT / "docs" / "reference.md").read_text().split("```toml\n")
+    blocks = (tools.ROOT / "docs" / "adoption.md").read_text().split("```toml\n")
     lines = next(block for block in blocks if "hooks.torch]" in block).partition("```")[0]
     head = f'[project]\nname = "demo"\nversion = "1"\nrequires-python = ">={PYTHON}"\n'
     source = tools.product_wheel().as_uri()

@@ -20,6 +20,7 @@ BLOCKS = [
     "[tool.ruff]\nline-length = 9\n",
     "[tool.hatch.build]\nhooks.other = {}\n",
     '[dependency-groups]\ndev = [\n  "six",\n]\n',
+    '[tool.uv]\ndefault-groups = [\n  "dev"  # "why"\n  # "old",\n]\n',
 ]
 EDITS = [
     lambda doc: doc.set(("tool", "uv", "package"), True),
@@ -53,3 +54,14 @@ def test_any_edits_to_any_layout_give_valid_toml(tmp_path, seed):
         else:
             edited += 1
     assert edited > 40
+
+
+@pytest.mark.parametrize("last", ['"a"', "'a'  # \"why\"", '{ file = "a" }', '["a"]'])
+def test_an_array_that_ends_in_a_comment_and_no_comma(tmp_path, last):
+    array = f'[\n  {last}\n\n  # "old",\n]\n'
+    (tmp_path / "pyproject.toml").write_text(f"other = {array}ours = {array}")
+    document = editor.Document(tmp_path / "pyproject.toml")
+    document.extend(["ours"], ["new"])
+    assert tomli.loads(document.content())["ours"][1:] == ["new"]
+    assert document.content().startswith(f"other = {array}")
+    assert document.content().count('# "old",') == 2

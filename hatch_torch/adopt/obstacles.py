@@ -1,0 +1,121 @@
+"""The projects that `init` refuses, each with another way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.catalog.builds import PLATFORMS
+from hatch_torch.catalog.extensions import ON_TORCH_INDEX
+from hatch_torch.catalog.stack import COMPANIONS, INDEX_ONLY, STACK, TRITON
+from hatch_torch.model.needs import name_of
+from hatch_torch.model.routes import Slot
+from hatch_torch.model.versions import intersect, some_version
+from hatch_torch.project import variants
+from hatch_torch.project.project import Project
+from hatch_torch.project.variants import Variant
+
+_WITH_POETRY = (
+    "To stay with Poetry, run `verify-torch --fix` in its environment after `poetry install`, or "
+    "give torch the index that `hatch-torch explain` prints, with `poetry source add`."
+)
+
+
+def _refuse(obstacles: list[str]) -> None:
+    if obstacles:
+        raise HatchTorchError("\n".join([*dict.fromkeys(obstacles), "Nothing was changed."]))
+
+
+def check_adoptable(project: Project, *, may_convert: bool) -> None:
+    _refuse(list(_to_any_layout(project, may_convert=may_convert))[:1])
+
+
+def check_migratable(project: Project) -> None:
+    """Whether the project can do without its hand-written routing."""
+    found = [
+        f"{member.root / 'pyproject.toml'}: {text}"
+        for member in project.family
+        for text in (*_in_sources(member), *_in_overrides(member))
+    ]
+    found += _contradictions(project)
+    if found and variants.found_in(project):
+        found.append("Or keep the project's own routing: plain `hatch-torch init` does.")
+    _refuse(found)
+
+
+def goes_with_torch(name: str) -> bool:
+    """Whether hatch-torch routes it unasked, from the backend's index."""
+    return name in (*STACK, TRITON) or bool(INDEX_ONLY.fullmatch(name))
+
+
+def _to_any_layout(project: Project, *, may_convert: bool) -> Iterator[str]:
+    has_table = project.get("project") is not None
+    dynamic = "dependencies" in (project.get("project", "dynamic") or [])
+    if project.get("tool", "poetry", "dependencies") and (dynamic or not has_table):
+        yield (
+            "The dependencies are in [tool.poetry], which neither uv nor the hook reads. "
+            f"{_WITH_POETRY} To move to uv, put them in [project] first."
+        )
+    if project.layout is None and _is_managed_by_poetry(project):
+        yield (
+            f"Poetry manages this project, and would not follow the routes. {_WITH_POETRY} To move "
+            "to uv, run `uv lock`, and delete any poetry.lock."
+        )
+    if not has_table and not project.get("tool", "uv", "workspace"):
+        yield (
+            "pyproject.toml has no [project] table. Declare the name, the version and the "
+            "dependencies there first."
+        )
+    if project.layout is None and not may_convert and not variants.found_in(project):
+        for member in filter(variants.found_in, project.family):
+            yield (
+                f"The member {member.name} chooses its torch by extras or groups, and only a "
+                "workspace's root can be adopted in place. Keep choosing by hand, and check the "
+                "result with `verify-torch`; or let the hardware decide, with `init --convert`."
+            )
+
+
+def _is_managed_by_poetry(project: Project) -> bool:
+    has_settings = project.get("tool", "poetry") is not None
+    has_lock = (project.root / "poetry.lock").is_file()
+    return has_lock or (has_settings and not project.lock_path.is_file())
+
+
+def _in_sources(member: Project) -> Iterator[str]:
+    for_a_backend = {Variant.named_by(source) for source in member.sources_of("torch")} - {None}
+    for name in map(name_of, member.get("tool", "uv", "sources") or {}):
+        sources = member.sources_of(name)
+        by_index = all("index" in source for source in sources)
+        can_be_routed = by_index and (goes_with_torch(name) or name in ON_TORCH_INDEX)
+        if name in STACK and not by_index:
+            yield f"tool.uv.sources.{name} points at a URL, a path or git. Delete that source."
+        elif not can_be_routed and for_a_backend.intersection(map(Variant.named_by, sources)):
+            yield (
+                f"tool.uv.sources.{name} follows an extra or a group, which torch would no longer "
+                "do. Delete that source, and after `init`, give its URL in the `sources` setting."
+            )
+
+
+def _in_overrides(member: Project) -> Iterator[str]:
+    """An override takes a package off its route. For some, the default index's build will do."""
+    for line in member.overrides:
+        name = name_of(line)
+        if name in STACK and not (name in COMPANIONS and COMPANIONS[name].cpu_build_will_do):
+            yield (
+                f"tool.uv.override-dependencies replaces every requirement on {name}, and so its "
+                "route too. Delete that entry if `uv lock` works without it. Else limit it to "
+                "each package that it is meant for: "
+                f'{{ package = {{ name = "<package>" }}, dependencies = ["{line}"] }}.'
+            )
+
+
+def _contradictions(project: Project) -> Iterator[str]:
+    """A platform has one route, which must serve all of its extras and groups."""
+    on_torch = [need for need in project.needs() if need.name == "torch"]
+    for platform in PLATFORMS:
+        machine = Slot(platform, project.typical_python).bare_machine
+        specs = {need.spec for need in on_torch if need.applies(machine)}
+        if not some_version(intersect(*specs)):
+            wanted = ", ".join(f"torch{spec}" for spec in sorted(specs))
+            yield f"No one release fits {wanted}. Give them a version in common."
+            return
