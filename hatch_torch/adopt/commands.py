@@ -25,6 +25,7 @@ from hatch_torch.project import folder, variants
 from hatch_torch.project.hand_routing import backends_by_hand
 from hatch_torch.project.layout import SELECTOR_FOLDER, Layout
 from hatch_torch.project.project import Project
+from hatch_torch.project.shared_table import TABLE
 
 
 class _Editor(Protocol):
@@ -66,6 +67,8 @@ def plan_init(
     settings = project.with_the_hook.settings(offline=offline)
     settings = settings._replace(index_url=settings.index_url or mirror)
     requirement = own_source.requirement()
+    # Only the flag moves a shared lock on to a newer format.
+    plain = plain or (wanted is None and (project.get(*TABLE) or {}).get("format", 1) == 1)
     adoption = Adoption(changes.project(), requirement, mirror, settings, plain, by_hand)
     _EDITORS[layout].add(changes, adoption)
     if present and present is not layout:

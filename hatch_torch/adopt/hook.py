@@ -26,9 +26,8 @@ _CACHE_KEYS = ("tool", "uv", "cache-keys")
 _USUAL_KEYS = [{"file": "pyproject.toml"}, {"dir": "src"}]
 _OUR_KEYS: list[dict[str, str]] = [
     {"dir": folder.FOLDER},
-    *({"file": f"{folder.FOLDER}/{name}"} for name in folder.WATCHED),
-    *({"dir": f"{folder.FOLDER}/{name}"} for name in folder.AWAITED),
-    {"file": "C:/Windows/System32/nvcuda.dll"},
+    {"file": f"{folder.FOLDER}/{folder.ROUTES}"},
+    *folder.cache_keys(),
     *({"env": name} for name in VARIABLES),
 ]
 _VENV = ".venv"  # so that a new environment never gets an old answer

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from hatch_torch.base.errors import HatchTorchError, Refusal
+from hatch_torch.base.errors import Refusal
 from hatch_torch.deliver.invocation import Invocation
 from hatch_torch.deliver.uv_command import UvCommand
 from hatch_torch.index.wheels import newest_first
 from hatch_torch.model.needs import Need
 from hatch_torch.model.results import PYPI
 from hatch_torch.project.checkout import Checkout
-from hatch_torch.project.requirements_file import read_requirements
 from hatch_torch.resolve import of_project
 from hatch_torch.resolve.graph.declared import parse_lines
 from hatch_torch.resolve.graph.types import ELSEWHERE, Scope
@@ -162,14 +159,10 @@ class _Install:
 
 def _users_lines(invocation: Invocation) -> list[str]:
     """The user's own limits on any package, which the graph must respect too."""
-    lines = [word for word in invocation.words if re.fullmatch(r"[\w.-]+[=<>~!]=?\d[^/]*", word)]
-    flags = ("-r", "--requirement", "--requirements", "-c", "--constraint", "--constraints")
-    for path in (invocation.folder / value for value in invocation.values(*flags)):
-        if path.is_file():
-            with contextlib.suppress(HatchTorchError):
-                file = read_requirements(path)
-                lines += file.requirements + file.constraints
-    return [str(line.requirement) for line in parse_lines(lines) if not line.requirement.url]
+    required, constraints = invocation.lines()
+    # Other words of the command line parse as bare names, and limit nothing.
+    found = (line.requirement for line in parse_lines([*required, *constraints]))
+    return [str(requirement) for requirement in found if requirement.specifier]
 
 
 def _installed_needs(checkout: Checkout) -> list[Need]:

@@ -34,6 +34,8 @@ class Checkout:
         before = self.last.gpu_machine
         if not before or before.platform != found.platform or self.settings.backend != "auto":
             return found
+        if found.jetson_l4t:  # which is no login node, whatever folder was copied to it
+            return found
         described_by_the_user = self.settings.machine_file or self.settings.machine
         if described_by_the_user and not found.gpus_hidden:
             return found

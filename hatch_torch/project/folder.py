@@ -17,10 +17,9 @@ LAST = "last.json"
 UNDO = "undo.json"
 ROUTES = "pyproject.toml"
 _DRIVER, _MACHINE = "watch/driver", "watch/machine"
-WATCHED = (ROUTES, USE, _DRIVER, _MACHINE)  # by uv's cache keys
 # Of its files uv compares only the newest time, and a driver that a container is given is old.
 # It does see a folder come, as these do with a GPU.
-AWAITED = {"watch/nvidia": "/proc/driver/nvidia", "watch/dri": "/dev/dri"}
+_AWAITED = {"watch/nvidia": "/proc/driver/nvidia", "watch/dri": "/dev/dri"}
 _OBSOLETE = ("memo.json",)  # older releases wrote these
 # Installing a driver replaces one of these. Unlike /proc and /sys, they outlast a reboot.
 # The first whose folder exists is where a first driver would go.
@@ -72,6 +71,15 @@ def delete(root: files.PathLike) -> None:
         os.rmdir(path(root))
 
 
+def cache_keys(prefix: str = "") -> list[dict[str, str]]:
+    """uv's keys for the hardware and for `use`. `prefix` leads to the folder's parent."""
+    return [
+        *({"file": f"{prefix}{FOLDER}/{name}"} for name in (USE, _DRIVER, _MACHINE)),
+        *({"dir": f"{prefix}{FOLDER}/{name}"} for name in _AWAITED),
+        {"file": "C:/Windows/System32/nvcuda.dll"},
+    ]
+
+
 def _driver_file() -> str | None:
     possible = [file for file in _DRIVER_FILES if os.path.isdir(os.path.dirname(file))]
     installed = [file for file in possible if os.path.exists(file)]
@@ -83,7 +91,7 @@ def watch(root: files.PathLike, machine_file: str | None) -> None:
     os.makedirs(path(root, "watch"), exist_ok=True)
     targets = {_DRIVER: _driver_file(), _MACHINE: machine_file}
     # One that is there would be a new one after each reboot.
-    targets |= {name: None if os.path.isdir(place) else place for name, place in AWAITED.items()}
+    targets |= {name: None if os.path.isdir(place) else place for name, place in _AWAITED.items()}
     for name, target in targets.items():
         link = path(root, name)
         with contextlib.suppress(OSError):  # Windows may forbid links; then only verify-torch sees

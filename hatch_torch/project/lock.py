@@ -100,7 +100,8 @@ class Lock:
         """A lock does not say which is the default, so take the one that has the most names."""
         pairs = {(dig(p, "source", "registry"), p["name"]) for p in self.packages}
         counts = Counter(registry for registry, _ in pairs if registry)
-        return counts.most_common(1)[0][0] if counts else None
+        # A backend's index can hold more names than a small project has elsewhere.
+        return max(sorted(counts), key=lambda url: (not in_url(url), counts[url]), default=None)
 
     def has_from_default_index(self, name: str) -> bool:
         registries = (dig(p, "source", "registry") for p in self.packages if p["name"] == name)

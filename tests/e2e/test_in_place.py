@@ -60,11 +60,11 @@ def test_extras_with_releases_of_their_own(box):
 
 def test_releases_that_differ_under_markers_cannot_be_converted(box):
     linux = "; sys_platform == 'linux'"
-    by_hand(box, "extra", cuda=("cu128", f"==2.7.1{linux}"), rocm=("rocm7.1", f"==2.10.0{linux}"))
+    by_hand(box, "extra", cuda=("cu128", f"==2.7.1{linux}"), cpu=("cpu", f"==2.10.0{linux}"))
     assert "No one release fits" in box.ht("init", "--convert", status=1).stderr
     box.ht("init")
-    box.on("rx7900").ht("sync")
-    assert box.torch == "2.10.0+rocm7.1"
+    box.ht("sync")
+    assert box.torch == "2.10.0+cpu"
 
 
 def test_a_later_conversion_lets_the_hardware_decide(box):

@@ -67,14 +67,14 @@ def test_another_packages_test_channel_is_left_alone(box):
     assert 'other = { index = "staging" }' in box.read()
 
 
-@pytest.mark.old_torch
 def test_an_override_that_drops_a_platform_still_does(box):
-    override = """override-dependencies = ["torchcodec<0.8; platform_machine != 'aarch64'"]"""
-    box.on("gtx1080").project(["torch==2.8.0", "torchcodec"], f"[tool.uv]\n{override}\n")
+    override = """override-dependencies = ["torchcodec<0.10; platform_machine != 'aarch64'"]"""
+    box.on("gtx1080").project(["torch==2.9.1", "torchcodec"], f"[tool.uv]\n{override}\n")
     box.uv("sync")
-    assert box.torch.startswith("2.8.0+cu12")
-    assert box.installed["torchcodec"].startswith("0.7")
-    assert "torchcodec" not in box.uv("tree", "--python-platform", "aarch64-manylinux_2_28").stdout
+    assert box.torch.startswith("2.9.1+cu12")
+    assert box.installed["torchcodec"].startswith("0.9")
+    box.uv("sync", "--locked", "--python-platform", "aarch64-manylinux_2_28")
+    assert "torchcodec" not in box.installed
 
 
 def test_the_advice_on_an_override_of_torch_works(box):
