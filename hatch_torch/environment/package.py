@@ -99,6 +99,12 @@ class Package:
         return bool(self.source_url) and self._direct_url("archive_info") is None
 
     @property
+    def is_built_once(self) -> bool:
+        """uv keeps what it has built from a repository or an archive, and uses it again."""
+        is_from_a_folder = self._direct_url("dir_info") is not None
+        return self.installer == "uv" and bool(self.source_url) and not is_from_a_folder
+
+    @property
     def has_record(self) -> bool:
         """Whether it is a project that our hook installed."""
         return bool(self._text(f"extra_metadata/{record.FILENAME}"))

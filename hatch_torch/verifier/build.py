@@ -25,6 +25,9 @@ _ELSEWHERE = Advice(
     "That is a tool's private environment. Activate the one to check, run this in its project "
     "(as `uv run verify-torch` does), or name it with --python."
 )
+_NO_GPU = Advice(
+    "If there should be one, attach it or pass it in. If not, the CPU build is much smaller."
+)
 
 
 def check(facts: Facts) -> list[Finding]:
@@ -85,7 +88,7 @@ def _kind(facts: Facts, torch: Torch) -> Finding:
     unused = unused and not (torch.vendor and facts.machine.gpus)  # it may know more than we do
     if unused and torch.device not in ("cpu", "mps"):
         detail = f"{what}, with no GPU to use here. It runs on the CPU.{note}"
-        return Finding("build", "warn", detail)
+        return Finding("build", "warn", detail, _NO_GPU)
     return Finding("build", "pass", f"{what}.{note}")
 
 

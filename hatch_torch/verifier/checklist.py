@@ -31,7 +31,10 @@ class Examination(NamedTuple):
         for check in checks:
             if check.status == "fail":
                 return Report(f"FAILED: {check.detail.splitlines()[0].rstrip(':')}", checks)
-        return Report(_success(self.facts), checks)
+        verdict = _success(self.facts)
+        if self.facts.environment.is_temporary:
+            verdict += " But that is in a temporary environment, not in yours."
+        return Report(verdict, checks)
 
 
 def examine(

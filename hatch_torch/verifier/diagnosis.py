@@ -15,7 +15,8 @@ from hatch_torch.verifier.known import Failure, Recognised, recognise_step
 from hatch_torch.verifier.worker import Step
 
 UNKNOWN = Advice(
-    "Search PyTorch's issues for this error, and report it with `verify-torch --json`."
+    "Search PyTorch's issues for this error, and report it with `verify-torch --json` and the "
+    "file from `hatch-torch detect --capture machine.toml`."
 )
 _FIRST_ROCM_WITH_A_WSL_BRIDGE = (7, 2)
 
@@ -37,6 +38,8 @@ def _circumstances(facts: Facts, name: str) -> dict[str, str]:
     if not torch:
         return found
     found[torch.device] = ""
+    if " " in str(torch.folder):
+        found["space-in-path"] = facts.environment.prefix
     if torch.vendor and not facts.is_condas:
         found["vendor"] = ""
         if machine.jetson_l4t:

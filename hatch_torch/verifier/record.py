@@ -26,25 +26,38 @@ def check_record(facts: Facts, torch: Torch, *, build_is_wrong: bool) -> Finding
         lost_the_gpu = made.device != "cpu" and torch.device == "cpu" and not facts.asked_for_cpu
         if build_is_wrong or lost_the_gpu:
             return Finding("record", "fail", detail, facts.install_the_ideal)
-        return Finding("record", "warn", detail, Advice("Install the project again to go back."))
+        go_back = Advice("Install the project again to go back.")
+        return Finding("record", "warn", detail, _or_build_again(None, facts) or go_back)
     if _gpu_has_gone(made, facts):
         gpus = ", ".join(inventory(made.machine))
         detail = f"{chosen} was chosen for {gpus}, and no GPU is here now."
         step = "Attach the GPU or pass it in. If it is gone for good, set HATCH_TORCH_BACKEND=cpu."
-        return Finding("record", "fail", detail, Advice(step))
+        return Finding("record", "fail", detail, _or_build_again(Advice(step), facts))
     before, now = _hardware(made.machine), _hardware(facts.machine)
     if sorted(before) != sorted(now):
         detail = (
             f"{chosen} was chosen for {', '.join(before)}, and this machine has {', '.join(now)}."
         )
-        return Finding(
-            "record", "warn", detail, facts.install_the_ideal if build_is_wrong else None
-        )
+        advice = facts.install_the_ideal if build_is_wrong else None
+        return Finding("record", "warn", detail, _or_build_again(advice, facts))
     if facts.was_repaired:
         return Finding("record", "pass", "The build and the hardware are as the repair left them.")
     if made.warnings:
         return Finding("record", "warn", "The install warned: " + " ".join(made.warnings))
     return Finding("record", "pass", "The build and the hardware are as the install recorded.")
+
+
+def _or_build_again(advice: Advice | None, facts: Facts) -> Advice | None:
+    packages = facts.environment.packages.values()
+    project = next((p for p in packages if p.has_record and p.is_built_once), None)
+    if not project or (facts.record and facts.record.uv_project):
+        return advice
+    step = (
+        f"uv may have reused the choice that it made for {project.name} on other hardware. "
+        f"For a new one, run `uv cache clean {project.name}`, and repeat your `uv pip install` "
+        "with `--reinstall`."
+    )
+    return advice._replace(text=f"{advice.text} {step}") if advice else Advice(step)
 
 
 def _was_replaced(made: Record, torch: Torch) -> bool:

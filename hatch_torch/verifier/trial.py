@@ -136,6 +136,7 @@ def try_compiling(worker: Worker, trial: Trial) -> None:
         "TORCHDYNAMO_DISABLE": "0",
         "TORCH_COMPILE_DISABLE": "0",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",  # or 100 MB stay behind in /tmp
     }
     worker.activity = "Running torch.compile"
     for place in sorted(one_of_each.values()) or ["cpu"]:

@@ -3,10 +3,12 @@
 import json
 import shutil
 import sys
+from unittest.mock import ANY
 
 import pytest
 
 from support import tools, world
+from support.reports import check_with_the_tool
 from support.sandbox import PYTHON, machine_file
 from support.server import Index
 from support.wheels import StandIn
@@ -39,21 +41,10 @@ def served(box, real_indexes):
 
 
 @pytest.fixture
-def real(served):
+def real(box, site):
     """No project, hook or record."""
-    served.uv_pip(
-        "install",
-        tools.product_wheel(),
-        f"{served.index.url}/files/cpu/{served.index.pages['cpu'][0].filename}",
-    )
-    return served
-
-
-def append(box, name, text):
-    """To a copy, since uv links installed files to its cache."""
-    old = box.read(f"{SITE}/{name}")
-    (box.root / SITE / name).unlink()
-    box.write(f"{SITE}/{name}", old + text)
+    box.uv_pip("install", tools.product_wheel())
+    return box
 
 
 def failures(checks):
@@ -94,18 +85,19 @@ def test_the_example_runs(served):
 def test_a_cpu_build_beside_a_gpu(real):
     checks = real.on("gtx1080").verify(status=1)
     assert failures(checks) == ["build"]
-    assert "2.14.1+cu126" in checks["build"]["fix"]
+    assert "2.13.0+cu126" in checks["build"]["fix"]
     assert checks["compute:cpu"]["status"] == "pass"
     assert failures(real.verify(HATCH_TORCH_BACKEND="cpu")) == []
     assert failures(real.on("cpu").verify("--require", "gpu", status=1)) == ["require"]
 
 
-def test_a_mismatched_torchvision(real):
-    real.uv_pip("install", "--no-deps", "torchvision==0.28.0", "numpy", "pillow")
-    checks = real.verify(status=1)
-    assert failures(checks) == ["torchvision"]
-    assert "torchvision::nms" in checks["torchvision"]["detail"]
-    assert "--fix" in checks["torchvision"]["fix"]
+def test_without_sympy_no_optimizer_works_until_it_is_put_back(served, real):
+    real.uv_pip("uninstall", "sympy")
+    before, checks = real.installed, real.verify(status=1)
+    assert failures(checks) == ["optimizer"]
+    assert "needs sympy" in checks["optimizer"]["detail"]
+    real.run(".venv/bin/verify-torch", "--fix", "--yes")
+    assert real.installed == {**before, "sympy": ANY}
 
 
 @pytest.mark.parametrize("name", ["torch.py", "torch/__init__.py", "dis.py"])
@@ -126,44 +118,15 @@ def test_a_library_shadowed_through_ld_library_path(real):
     assert "old has libc10.so" in checks["libraries"]["detail"]
 
 
-def test_a_killed_child(real):
-    append(real, "torch/__init__.py", "import os; os.kill(os.getpid(), 9)\n")
+def test_a_killed_child(real, site):
+    site.append("torch/__init__.py", "import os; os.kill(os.getpid(), 9)\n")
     assert "SIGKILL" in real.verify(status=1)["import"]["detail"]
 
 
-def test_a_wrong_result_on_the_cpu_is_caught(real):
+def test_a_wrong_result_on_the_cpu_is_caught(real, site):
     patch = "Tensor.__matmul__ = lambda a, b: a.mm(b) + (a.dtype == float32)\n"
-    append(real, "torch/__init__.py", patch)
+    site.append("torch/__init__.py", patch)
     assert "matrix product is off by 1" in real.verify(status=1)["compute:cpu"]["detail"]
-
-
-@pytest.fixture
-def two_gpus(real):
-    append(real, "torch/version.py", "__version__ = '2.13.0a0+8145d63.nv26.07'\ncuda = '12.6'\n")
-    append(real, "torch/__init__.py", (tools.ROOT / "tests/support/pretend_gpu.py").read_text())
-    return real.on("rtx3090")
-
-
-def test_a_working_vendor_build_passes_on_every_device(two_gpus):
-    checks = two_gpus.verify("--require", "cuda")
-    assert "vendor CUDA build" in checks["build"]["detail"]
-    assert [checks[f"compute:cuda:{n}"]["status"] for n in (0, 1)] == ["pass", "pass"]
-    assert failures(two_gpus.verify("--require", "rocm", status=1)) == ["require"]
-
-
-@pytest.mark.parametrize(
-    ("fault", "words"),
-    [
-        ("wrong", "wrong numbers"),
-        ("abort", "SIGABRT"),
-        ("CUDA error: no kernel image is available for execution on the device", "no code"),
-    ],
-    ids=["wrong", "abort", "no kernel"],
-)
-def test_one_bad_device_among_good_ones(two_gpus, fault, words):
-    checks = two_gpus.verify(status=1, PRETEND=fault)
-    assert failures(checks) == ["compute:cuda:1"]
-    assert words in checks["compute:cuda:1"]["detail"]
 
 
 @pytest.mark.parametrize("installer", ["uv", "pip"])
@@ -175,7 +138,7 @@ def test_fix_installs_a_missing_torch_and_mends_a_damaged_one(served, installer)
     assert served.read(f"{SITE}/torch-2.13.0+cpu.dist-info/INSTALLER").strip() == installer
     (served.root / SITE / "torch/lib/libc10.so").unlink()
     result = served.run(".venv/bin/verify-torch", "--fix", "--yes")
-    assert "missing or damaged" in result.stderr
+    assert "has lost libc10.so" in result.stderr
     assert result.stdout.startswith("OK")
 
 
@@ -189,6 +152,17 @@ def test_cpp(real):
     assert "CMake is not" in real.verify("--cpp", status=1, PATH=real.root)["cpp"]["detail"]
     found = json.loads(real.run(".venv/bin/hatch-torch", "libtorch", "--json", "--offline").stdout)
     assert (real.root / found["installed_prefix_path"] / "Torch/TorchConfig.cmake").is_file()
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+def test_compile(box, site):
+    """The sandbox's own path has a space."""
+    assert "no space" in check_with_the_tool(box, "--compile", status=1)["compile"]["fix"]
+    arguments = ["--compile", "--python", site.prefix.rename(box.root.with_name("plain"))]
+    assert check_with_the_tool(box, *arguments)["compile"]["status"] == "pass"
+    check = check_with_the_tool(box, *arguments, status=1, CXX="g++-0")["compile"]
+    assert "Install g++" in check["fix"]
+    arguments[-1].rename(site.prefix)
 
 
 @pytest.mark.cuda_install

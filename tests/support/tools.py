@@ -125,5 +125,23 @@ def cpu_wheels():
     return wheels + download("vision", "--no-deps", "torchvision==0.28.0")
 
 
+def unpacked(*arguments, warm_up=""):
+    """A folder of real packages, for `Site.link`. `warm_up` compiles what it imports there."""
+
+    def install(folder):
+        uv = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--no-cache"]
+        where = ["--python", sys.executable, "--target", folder]
+        subprocess.run([*uv, *where, "--only-binary=:all:", *arguments], check=True)
+        subprocess.run([sys.executable, "-ESc", warm_up], cwd=folder, check=True)
+
+    return made_once("unpacked", [arguments, warm_up], install)
+
+
+def cpu_packages(*more):
+    """Real CPU torch with NumPy, and `more` with all that it needs."""
+    warm_up = "import torch; torch.optim.SGD([torch.ones(1)]).step()"
+    return unpacked(cpu_wheels()[0], "numpy", *more, warm_up=warm_up)
+
+
 def cuda_wheel():
     return download("cuda", "--no-deps", "torch==2.14.1")[0]

@@ -43,7 +43,7 @@ class StandIn:
 
     def _wheel(self, tag):
         info = f"{self.stem}.dist-info"
-        files = {name: text.encode() for name, text in self.files.items()}
+        files = {n: d if isinstance(d, bytes) else d.encode() for n, d in self.files.items()}
         files[f"{info}/METADATA"] = self.metadata
         files[f"{info}/WHEEL"] = f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n".encode()
         record = [f"{name},sha256={_digest(data)},{len(data)}" for name, data in files.items()]

@@ -15,19 +15,12 @@ from hatch_torch.environment import fatbin
 from hatch_torch.maintain import refresh
 from support import world
 from support.catalog import catalog_without
+from support.fatbins import container
 from support.fuzz import mutations
 from support.server import Index
 from support.wheels import StandIn
 
 MAIN = [(2, 75, 0), (2, 90, 0), (1, 90, 0)]
-
-
-def container(*entries):
-    body = b"".join(
-        struct.pack("<HHIQ12xI8xQ16x", kind, 0x101, 64, 40, arch, flags) + bytes(40)
-        for kind, arch, flags in entries
-    )
-    return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
 
 
 def elf(*containers):

@@ -1,0 +1,197 @@
+"""Failures from public reports, each rebuilt around its error: the cause, and the step."""
+
+import pytest
+
+from support import compiled
+from support.examining import checks_of, failing_with, host, put_torch
+from support.site import Site
+
+NCCL = "nvidia/nccl/lib/libnccl.so.2"
+CONTAINER = {"/.dockerenv": ""}
+GCC = {"/usr/bin/gcc": ""}
+NO_DRIVER = "Found no NVIDIA driver on your system"
+
+
+@pytest.fixture
+def site():
+    return Site("env")
+
+
+def card(device_id, **changes):
+    pci = {"0000:01:00.0": f"0x030000 0x10de 0x{device_id} nvidia"}
+    return host("gtx1080", pci=pci, **{"env": {}, **changes})
+
+
+def cuda_torch(site, code="", version="2.14.1+cu130", **options):
+    put_torch(site, version, code, cuda="13.0", **options)
+
+
+def first_failure(checks):
+    """It becomes the verdict."""
+    return next(check for check in checks.values() if check.status == "fail")
+
+
+def test_xformers_for_another_torch(site):
+    put_torch(site, "2.8.0+cu126", cuda="12.6")
+    site.put("xformers", "0.0.30", requires=["torch==2.7.0"])
+    check = checks_of(site, card("2204"), static=True)["xformers"]
+    assert (check.status, check.detail) == (
+        "warn",
+        "xformers 0.0.30 needs torch==2.7.0, not 2.8.0+cu126.",
+    )
+    assert "xformers 0.0.32" in check.fix
+
+
+def test_no_c_compiler(site):
+    cuda_torch(site, requires=["triton==3.8.0"])
+    site.put("triton", "3.8.0")
+    assert "build-essential" in checks_of(site, card("2204"), static=True)["triton"].fix
+    assert checks_of(site, card("2204", more_files=GCC), static=True)["triton"].status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("version", "status"), [("3.5.0.post21", "warn"), ("3.4.0.post21", "pass")]
+)
+def test_triton_for_windows(site, version, status):
+    put_torch(site, "2.8.0+cu126", cuda="12.6")
+    site.put("triton-windows", version, {"triton/__init__.py": ""})
+    check = checks_of(site, host("windows-laptop", python="3.12"), static=True)["triton"]
+    assert check.status == status
+    assert status == "pass" or "triton-windows 3.4" in check.fix
+
+
+@pytest.mark.parametrize(("known", "status"), [("sm_120a", "warn"), ("sm_121a", "pass")])
+def test_a_ptxas_older_than_the_dgx_spark(site, known, status):
+    cuda_torch(site, version="2.9.1+cu130")
+    site.put("triton", "3.5.1", {"triton/__init__.py": "", "triton/backends/nvidia/bin/ptxas": ""})
+    tools = [{"when": "ptxas --help", "status": 0, "output": f"'sm_90','{known}'"}]
+    spark = card("2e12", arch="aarch64", more_files=GCC, tools=tools)
+    check = checks_of(site, spark, static=True)["triton"]
+    assert check.status == status
+    assert status == "pass" or "TRITON_PTXAS_PATH" in check.fix
+
+
+@pytest.mark.parametrize("release", ["11.8", "13.1"])
+def test_nvcc_of_another_major(site, release):
+    cuda_torch(site)
+    tools = [{"when": "nvcc", "status": 0, "output": f"Cuda compilation tools, release {release},"}]
+    system = card("2204", more_files={"/usr/bin/nvcc": ""}, tools=tools)
+    detail = checks_of(site, system, static=True)["build"].detail
+    assert ("from source would fail" in detail) == (release == "11.8")
+
+
+def test_the_older_nccl_over_the_newer(site):
+    error = "raise ImportError('libtorch_cuda.so: undefined symbol: ncclCommResume')"
+    cuda_torch(site, error, requires=["nvidia-nccl-cu13"])
+    site.put("nvidia-nccl-cu13", "2.29", {NCCL: "new"})
+    site.put("nvidia-nccl-cu12", "2.27", {NCCL: "older"})
+    check = first_failure(checks_of(site, card("2204")))
+    assert "nvidia-nccl-cu12 2.27 and nvidia-nccl-cu13 2.29 both own" in check.detail
+    assert "remove nvidia-nccl-cu12 and reinstall nvidia-nccl-cu13" in check.fix
+
+
+def test_the_toolkits_cublaslt_under_the_wheels_cublas(site, tmp_path):
+    error = "CUDA error: CUBLAS_STATUS_INVALID_VALUE when calling `cublasSgemm( handle)`"
+    cuda_torch(site, failing_with(error, devices=1))
+    site.put("nvidia-cublas", "13.1", {"nvidia/cu13/lib/libcublasLt.so.13": "the wheel's"})
+    (tmp_path / "libcublasLt.so.13").touch()
+    checks = checks_of(site, card("2204", env={"LD_LIBRARY_PATH": str(tmp_path)}))
+    assert checks["compute:cuda:0"].fix == f"Take {tmp_path} out of LD_LIBRARY_PATH."
+
+
+@pytest.mark.parametrize(
+    ("error", "files", "step"),
+    [
+        (
+            "cuDNN error: CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH",
+            {"/usr/lib/x86_64-linux-gnu/libcudnn_engines_tensor_ir.so.9": ""},
+            "Remove the distribution's cuDNN",
+        ),
+        ("CUDA driver error: operation not supported", {}, "Remove expandable_segments:True"),
+    ],
+)
+def test_work_that_fails_for_a_reason_outside_the_environment(site, error, files, step):
+    cuda_torch(site, failing_with(error, devices=1))
+    assert checks_of(site, card("2204", more_files=files))["compute:cuda:0"].fix.startswith(step)
+
+
+@pytest.mark.parametrize(
+    ("error", "system", "step"),
+    [
+        pytest.param(
+            NO_DRIVER,
+            card("2330", more_files={**CONTAINER, "/usr/local/nvidia/lib64/libcuda.so.1": ""}),
+            "Add /usr/local/nvidia/lib64 to LD_LIBRARY_PATH.",
+            id="GKE",
+        ),
+        pytest.param(
+            "No CUDA GPUs are available",
+            card("2330", more_files=CONTAINER, denied=["/dev/nvidiactl"]),
+            "Recreate the container.",
+            id="a container that lost its GPU",
+        ),
+        pytest.param(
+            "Error 803: system has unsupported display driver / cuda driver combination",
+            card(
+                "2330",
+                more_files={**CONTAINER, "/etc/ld.so.conf.d/00.conf": "/usr/local/cuda/compat\n"},
+            ),
+            "Remove /usr/local/cuda/compat from /etc/ld.so.conf.d/00.conf, and run `ldconfig`.",
+            id="cuda-compat",
+        ),
+        pytest.param(
+            "No CUDA GPUs are available",
+            card(
+                "2b85",
+                more_files={
+                    "/proc/driver/nvidia/version": "NVIDIA UNIX x86_64 Kernel Module  580.95.05"
+                },
+            ),
+            "Install the open kernel module",
+            id="Blackwell under the closed module",
+        ),
+    ],
+)
+def test_a_host_that_keeps_its_card_from_torch(site, error, system, step):
+    cuda_torch(site, failing_with(error, devices=0))
+    assert first_failure(checks_of(site, system)).fix.startswith(step)
+
+
+def test_an_old_rocm_wheels_own_runtime_under_wsl(site):
+    put_torch(site, "2.5.1+rocm6.2", failing_with("hipErrorNoDevice", devices=0), hip="6.2")
+    system = host("wsl2-amd", env={"HSA_ENABLE_DXG_DETECTION": "1"})
+    checks = checks_of(site, system)
+    del checks["compute:cpu"]  # a stand-in cannot
+    fix = first_failure(checks).fix
+    assert f"in place of libhsa-runtime64.so in {site.folder}/torch/lib" in fix
+
+
+def test_oneapis_setvars(site, tmp_path):
+    error = 'raise ImportError("libur_loader.so.0: version `LIBUR_LOADER_0.11\' not found")'
+    put_torch(site, "2.8.0+xpu", error)
+    for folder in (site.prefix / "lib", tmp_path):
+        (folder / "libur_loader.so.0").touch()
+    checks = checks_of(site, host("arc-a770", env={"LD_LIBRARY_PATH": str(tmp_path)}))
+    assert "setvars.sh" in first_failure(checks).fix
+    assert f"{tmp_path} has libur_loader.so.0" in checks["libraries"].detail
+
+
+def test_a_jetson_wheel_for_another_jetpack(site):
+    error = "raise OSError('libcufft.so.10.0: cannot open shared object file')"
+    put_torch(site, "2.5.0a0+872d972e41.nv24.08", error, cuda="10.0")
+    assert "for this very JetPack" in first_failure(checks_of(site, host("jetson-orin"))).fix
+
+
+def test_an_illegal_instruction_on_a_raspberry_pi(site):
+    put_torch(site, "2.10.0+cpu", "import os; os.kill(os.getpid(), 4)")
+    assert "another release" in first_failure(checks_of(site, host("no-gpu", arch="aarch64"))).fix
+
+
+def test_torchcodec_without_npp(site):
+    needs = ["libnppicc.so.12"]
+    load = "import ctypes; ctypes.CDLL(__path__[0] + '/core.so')"
+    put_torch(site, "2.9.1+cu128", cuda="12.8")
+    files = {"torchcodec/__init__.py": load, "torchcodec/core.so": compiled.library(needs=needs)}
+    site.put("torchcodec", "0.9.1", files)
+    check = first_failure(checks_of(site, card("2204"), static=True))
+    assert (check.id, "NPP" in check.detail, "nvidia-npp" in check.fix) == ("torchcodec", 1, 1)
