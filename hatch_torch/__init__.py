@@ -4,7 +4,7 @@ The names in `__all__` are the public API. Every submodule is private, but for t
 the build backend `hatch_torch.selector`.
 """
 
-from hatch_torch.api import choose, detect, verify
+from hatch_torch.api import choose, detect, ensure, verify
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.model.machine import Gpu, Machine
 from hatch_torch.model.results import Check, Choice, Report
@@ -18,5 +18,6 @@ __all__ = [
     "Report",
     "choose",
     "detect",
+    "ensure",
     "verify",
 ]

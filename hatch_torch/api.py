@@ -41,3 +41,13 @@ def verify(
 
     environment = find_environment(None if python is None else os.fspath(python))
     return examine(environment, require=require, static=static).report
+
+
+def ensure(torch: str = "", *, require: str | None = None) -> Report:
+    """Give this Python a torch that fits the machine and the specifier `torch`, and check it.
+
+    Call it before importing torch. A failed install is a failed check in the Report.
+    """
+    from hatch_torch.install import ensuring
+
+    return ensuring.ensure(torch, require)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.log import redacted
 
 
 class _PrintVersion(argparse.Action):
@@ -31,6 +32,11 @@ def add_common_options(parser: argparse.ArgumentParser, *, is_subcommand: bool =
     )
     if not is_subcommand:
         parser.add_argument("--version", action=_PrintVersion, nargs=0, help="print the version")
+
+
+def say(text: str) -> None:
+    """stdout is kept for the result."""
+    print(redacted(text), file=sys.stderr, flush=True)
 
 
 def print_json(data: dict[str, Any]) -> None:

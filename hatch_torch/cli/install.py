@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from argparse import Namespace
 from functools import partial
 from typing import Any
 
 from hatch_torch.base.log import redacted
-from hatch_torch.cli.common import print_json
+from hatch_torch.cli.common import print_json, say
 from hatch_torch.environment.discover import find_environment
 from hatch_torch.environment.environment import Environment
 from hatch_torch.install import exclusive, installation
@@ -20,24 +19,19 @@ from hatch_torch.project.settings import load_settings
 from hatch_torch.project.wishlist import Wishlist, gather
 
 
-def _say(text: str) -> None:
-    """stdout is kept for the report."""
-    print(redacted(text), file=sys.stderr, flush=True)
-
-
 def _announce(environment: Environment, wishlist: Wishlist, order: Order) -> None:
-    _say(f"Environment: {environment.prefix}, {environment.found_as.value}.")
+    say(f"Environment: {environment.prefix}, {environment.found_as.value}.")
     for note in (*wishlist.notes, *order.notes):
-        _say(note)
+        say(note)
     if choice := order.choice:
         source = "the default index" if choice.index_url == PYPI else choice.index_url
-        _say(f"Chose torch {choice.label}, from {source}. {choice.reasons[0]}")
+        say(f"Chose torch {choice.label}, from {source}. {choice.reasons[0]}")
     elif order.kept:
-        _say(f"torch {order.kept.version} fits, and is kept.")
+        say(f"torch {order.kept.version} fits, and is kept.")
     if order.is_empty:
-        _say("There is nothing to install.")
+        say("There is nothing to install.")
     for warning in order.warnings:
-        _say(f"Warning: {warning}")
+        say(f"Warning: {warning}")
 
 
 def _check(environment: Environment) -> Report | None:
@@ -46,7 +40,7 @@ def _check(environment: Environment) -> Report | None:
     environment = environment.read_again()
     if "torch" not in environment.packages:  # nothing asked for it
         return None
-    _say("Checking...")
+    say("Checking...")
     return examine(environment).report
 
 
@@ -79,15 +73,15 @@ def install(args: Namespace) -> int:
     if args.dry_run:
         done = installation.rehearse(wishlist, environment, settings, announce)
     else:
-        with exclusive.locked(environment, on_wait=_say) as had_to_wait:
+        with exclusive.locked(environment, on_wait=say) as had_to_wait:
             current = environment.read_again() if had_to_wait else environment
             done = installation.install(wishlist, current, settings, announce)
 
     report = None
     if done.status:
-        _say(f"The installer failed, with status {done.status}. Correct that, and run this again.")
+        say(f"The installer failed, with status {done.status}. Correct that, and run this again.")
         if is_externally_managed(environment):
-            _say(
+            say(
                 "This Python is externally managed. To install into it all the same, set "
                 "UV_BREAK_SYSTEM_PACKAGES=1 and PIP_BREAK_SYSTEM_PACKAGES=1."
             )

@@ -6,6 +6,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from hatch_torch.base import log
@@ -48,6 +49,8 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "help": "take a build that is not released yet",
     },
     "-e --editable": {**_files("a project to install in editable mode"), "metavar": "PATH"},
+    "--backend": {"metavar": "NAME", "help": "such as cu126, in place of this machine's"},
+    "-o --output-file": {"metavar": "FILE", "help": "write to a file"},
     "--no-verify": _flag("leave out the check at the end"),
     "wanted": {"nargs": "*", "metavar": "REQUIREMENT", "help": "as for pip; torch by default"},
     "target": {"metavar": "BACKEND|FILE|auto", "help": "a backend, a Machine file, or auto"},
@@ -83,6 +86,12 @@ _COMMANDS = {
     ),
     "use": _Command("checkout", "remember a target for this checkout", ("target",)),
     "sync": _Command("checkout", "`uv sync` for this machine; takes what `uv sync --help` lists"),
+    "run": _Command("run", "`uv run` for this machine; takes what `uv run --help` lists"),
+    "export": _Command(
+        "export",
+        "the lock as requirements for plain pip; takes `uv export`'s extras and groups",
+        ("--backend", "--python", "-o --output-file"),
+    ),
     "env": _Command(
         "env", "print the variables that this machine's build needs", ("--shell", "--json")
     ),
@@ -96,7 +105,8 @@ _COMMANDS = {
         "lookup", "the LibTorch archive for this machine", ("--torch", "--offline", "--json")
     ),
 }
-_PASS_THROUGH = ("sync",)  # their arguments are another program's
+_PASS_THROUGH = ("sync", "run")  # their arguments are another program's
+_SHARED = ("-h", "--help", "-v", "--verbose")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -116,6 +126,9 @@ def _parser() -> argparse.ArgumentParser:
 def _parse_our_own(words: list[str]) -> argparse.Namespace:
     parser = _parser()
     args, rest = parser.parse_known_args(words)
+    if args.command == "export":
+        args.arguments = rest
+        return args
     # Requirements may stand on both sides of an option, and argparse takes only the first run.
     if args.command == "install" and not any(word.startswith("-") for word in rest):
         args.wanted += rest
@@ -128,7 +141,9 @@ def _parse(words: list[str]) -> argparse.Namespace:
     if position is None or words[position] not in _PASS_THROUGH:
         return _parse_our_own(words)
     ours, theirs = words[: position + 1], words[position + 1 :]
-    ours += [word for word in theirs if word in ("-h", "--help", "-v", "--verbose")]
+    # After an option of run's, a program may follow, whose -h is its own.
+    shared = theirs if words[position] == "sync" else takewhile(lambda w: w in _SHARED, theirs)
+    ours += [word for word in shared if word in _SHARED]
     args = _parser().parse_args(ours)
     args.arguments = theirs
     return args

@@ -15,9 +15,12 @@ from hatch_torch.verifier.facts import Facts
 from hatch_torch.verifier.findings import Finding
 
 
-def glance(environment: Environment) -> tuple[Facts, list[Finding]]:
-    facts = Facts(environment, System(), static=True)
-    return facts, build.check(facts)
+def facts_of(environment: Environment) -> Facts:
+    return Facts(environment, System(), static=True)
+
+
+def check(facts: Facts) -> list[Finding]:
+    return build.check(facts)
 
 
 def misfit(findings: list[Finding]) -> Finding | None:
@@ -25,8 +28,8 @@ def misfit(findings: list[Finding]) -> Finding | None:
     return next((f for f in findings if f.failed and f.id in ("build", "kernels")), None)
 
 
-def variables_for(torch: Torch, machine: Machine) -> dict[str, str]:
-    if torch.device != "rocm":
+def variables_for(torch: Torch | None, machine: Machine) -> dict[str, str]:
+    if torch is None or torch.device != "rocm":
         return {}
     known = describe(torch.release, torch.backend, builds_for(machine.platform, machine.python))
     if known is None or torch.vendor:

@@ -5,17 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.catalog.stack import COMPANIONS, INDEX_ONLY, STACK, TRITON, TRITONS, companion_spec
 from hatch_torch.environment.environment import Environment
 from hatch_torch.environment.installed_torch import Torch, find_torch
-from hatch_torch.environment.ownership import missing_files
+from hatch_torch.install.stock import Stock
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.results import PYPI, Choice
-from hatch_torch.model.versions import allows, intersect, release
 from hatch_torch.project.settings import Settings
 from hatch_torch.project.wishlist import Wish, Wishlist
 from hatch_torch.resolve.of_wishlist import WishlistResolver
@@ -34,6 +30,7 @@ class Order:
     choice: Choice | None = None  # None if no torch was chosen
     kept: Torch | None = None
     graph: Collection[str] = ()  # the names that the wishes lead to, as far as is known
+    is_settled: bool = True  # False if a passing fault had a say in it
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -61,12 +58,13 @@ class OrderPlanner:
         if self.wishlist.names_a_source_for("torch"):
             return self._as_asked("torch has a source of its own, so no build was chosen.")
         torch, misfit = self.torch, self._misfit()
-        if torch and not misfit and self._is_all_there(torch):
+        stock = Stock(self.environment, torch) if torch and not misfit else None
+        if stock and stock.meets(self.wishlist):
             return Order(kept=torch)
         resolver = WishlistResolver(self.wishlist, self.environment, self.settings, self.machine)
-        if not resolver.wanted and not resolver.unresolved and "torch" not in self.packages:
+        if not resolver.wanted and resolver.sees_everything and "torch" not in self.packages:
             return self._as_asked("Nothing here needs torch.")
-        order = self._keeping(torch, resolver) if torch and not misfit else None
+        order = self._keeping(stock, resolver) if stock else None
         order = order or self._replacing(resolver, misfit)
         order.graph = set(resolver.graph)
         order.warnings += resolver.warnings
@@ -83,54 +81,15 @@ class OrderPlanner:
             return f"The {self.settings.channel} channel was asked for."
         from hatch_torch.install import glance  # the verifier, which a first install never needs
 
-        finding = glance.misfit(glance.glance(self.environment)[1])
+        finding = glance.misfit(glance.check(glance.facts_of(self.environment)))
         return finding.detail if finding else None
 
-    def _is_all_there(self, torch: Torch) -> bool:
-        """Whether the environment meets every wish already, down to the last dependency."""
-        wishes = self.wishlist.wishes
-        if any(wish.has_own_source for wish in wishes) or self._damaged(torch):
-            return False
-        queue = [w.requirement for w in wishes if w.requirement and self._counts(w)]
-        for requirement in queue:  # which grows
-            package = self.packages.get(canonicalize_name(requirement.name))
-            if package is None or not self._is_met(requirement, torch):
-                return False
-            if package.name == "torch" and torch.vendor:  # whose metadata is often PyTorch's
-                continue
-            needs = (r for r in package.requirements if r not in queue)
-            queue += [r for r in needs if self.environment.applies(r, requirement.extras)]
-        return True
-
-    def _counts(self, wish: Wish) -> bool:
-        return not wish.entry.is_constraint or wish.name in self.packages
-
-    def _is_met(self, requirement: Requirement, torch: Torch) -> bool:
-        name, spec = canonicalize_name(requirement.name), str(requirement.specifier)
-        if name not in STACK:
-            return allows(spec, self.packages[name].version)
-        return self._will_do(name, spec, torch)
-
-    def _will_do(self, name: str, spec: str, torch: Torch) -> bool:
-        """For a member of the stack. A vendor's 2.8.0a0+5228986 counts as 2.8.0."""
-        if name not in self.packages:
-            return False
-        version = self.packages[name].version
-        if name != "torch" and not torch.vendor:
-            spec = intersect(spec, companion_spec(name, torch.release))
-        return allows(spec, version) or allows(spec, release(version))
-
-    def _damaged(self, torch: Torch) -> list[str]:
-        lost = [] if torch.vendor else missing_files(self.environment)
-        return [package.name for package in lost if package.name in STACK]
-
-    def _keeping(self, torch: Torch, resolver: WishlistResolver) -> Order | None:
+    def _keeping(self, stock: Stock, resolver: WishlistResolver) -> Order | None:
         """None if the wishes are better served by another torch."""
-        specs = resolver.specs
-        if not self._will_do("torch", specs.get("torch", ""), torch):
+        torch, damaged = stock.torch, stock.damaged
+        present = [name for name in STACK if stock.has(name, resolver.specs.get(name, ""))]
+        if "torch" not in present:
             return None
-        damaged = self._damaged(torch)
-        present = [name for name in STACK if self._will_do(name, specs.get(name, ""), torch)]
         held = {n: Pin(n, f"=={self.packages[n].version}") for n in present if n not in damaged}
         lacking = [name for name in (*resolver.wanted, *damaged) if name not in held]
 
@@ -174,11 +133,16 @@ class OrderPlanner:
             )
         pins = self._pins(resolution, resolver)
         moving = [name for name in pins if name in self.packages and self._moves(pins[name])]
-        order = self._order(pins, ["torch", *resolver.wanted, *moving])
+        wanted = ["torch", *resolver.wanted] if resolver.wanted else []
+        order = self._order(pins, [*wanted, *moving])
         order.choice, order.notes = choice, [*order.notes, *resolution.stepped_back]
         order.warnings += choice.warnings
+        order.is_settled = not (
+            resolver.unresolved or resolution.fell_back or resolution.is_provisional
+        )
         if torch:
             order.notes.insert(0, misfit or f"torch {torch.version} does not fit the request.")
+        if torch and choice.label != f"{torch.public}+{torch.backend}":
             # On the default index, a version does not tell two builds apart.
             order.reinstall = [name for name in moving if name in STACK and not pins[name].file]
         return order
@@ -191,7 +155,7 @@ class OrderPlanner:
     def _pins(self, resolution: Resolution, resolver: WishlistResolver) -> dict[str, Pin]:
         companions = dict(resolution.request.companions)
         for name in COMPANIONS:
-            if resolver.unresolved or name in resolver.wanted:  # then any may be needed
+            if name in resolver.wanted or not resolver.sees_everything:
                 companions.setdefault(name, resolver.specs.get(name, ""))
         own = [name for name in COMPANIONS if self.wishlist.names_a_source_for(name)]
         pins = pins_for(resolution, [item for item in companions.items() if item[0] not in own])

@@ -71,6 +71,7 @@ class Wishlist:
     wishes: list[Wish] = field(default_factory=list)
     options: list[Option] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    is_partial: bool = False  # the installer gets more, which may need torch too
 
     @property
     def required(self) -> list[Wish]:
@@ -109,7 +110,7 @@ def gather(
     editables: Sequence[str] = (),
 ) -> Wishlist:
     """With nothing required, torch is."""
-    wishlist, mirror = Wishlist(), settings.index_url
+    options: list[Option] = []
     fetch = partial(_fetch, offline=settings.offline)
     typed = requirements if requirements or requirement_files or editables else ["torch"]
     entries = [Entry(text.strip(), _COMMAND_LINE) for text in typed]
@@ -121,9 +122,19 @@ def gather(
                 missing = redacted(include.value)
                 raise HatchTorchError(f"{include.place}: there is no file {missing!r}. Correct it.")
             entries += file.entries
-            for option in file.options:
-                _add_option(wishlist, option, mirror)
+            options += file.options
+    return wishlist_of(entries, options, environment, settings)
 
+
+def wishlist_of(
+    entries: Iterable[Entry],
+    options: Iterable[Option],
+    environment: Environment,
+    settings: Settings,
+) -> Wishlist:
+    wishlist, mirror = Wishlist(), settings.index_url
+    for option in options:
+        _add_option(wishlist, option, mirror)
     for wish in map(_parse, entries):
         if wish.requirement is None or environment.applies(wish.requirement):
             wishlist.wishes.append(_for_any_build(wish, wishlist.notes, mirror))

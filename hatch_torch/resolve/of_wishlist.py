@@ -108,6 +108,10 @@ class WishlistResolver:
         return [f"{text}\n{self.unresolved}"] if self.unresolved else []
 
     @property
+    def sees_everything(self) -> bool:
+        return not self.unresolved and not self.wishlist.is_partial
+
+    @property
     def wanted(self) -> list[str]:
         """The members of the stack that the install will bring, as far as is known."""
         names = {wish.name for wish in self.wishlist.required} | set(self.graph)

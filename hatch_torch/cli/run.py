@@ -1,0 +1,27 @@
+"""`run`."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import sys
+from argparse import Namespace
+
+from hatch_torch.base import processes
+from hatch_torch.cli.common import say
+from hatch_torch.install.running import plan_run
+
+logger = logging.getLogger(__name__)
+
+
+def run(args: Namespace) -> int:
+    command, variables = plan_run(args.arguments, say)
+    # The user's own value stands, but for the groups, where ours includes theirs.
+    variables = {k: v for k, v in variables.items() if k == "UV_NO_GROUP" or k not in os.environ}
+    if sys.platform == "win32":
+        signal.signal(signal.SIGINT, lambda *_: None)  # the program gets it too, and decides
+        return processes.call(command, variables=variables)
+    logger.debug("Running %s", processes.shown(command))
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and that would be inherited
+    os.execve(command[0], command, {**os.environ, **variables})

@@ -1,0 +1,127 @@
+"""`ensure`: a torch that fits, in the environment of the running program."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+
+from hatch_torch.base.errors import HatchTorchError, suggest
+from hatch_torch.base.log import redacted
+from hatch_torch.environment.environment import Environment
+from hatch_torch.environment.installed_torch import find_torch
+from hatch_torch.install import exclusive, glance
+from hatch_torch.install.stock import Stock
+from hatch_torch.model.results import Check, Report
+from hatch_torch.model.versions import typed_specifier, without_local
+from hatch_torch.project.settings import load_settings
+from hatch_torch.project.wishlist import Wishlist, gather
+from hatch_torch.verifier import checklist, host
+from hatch_torch.verifier.facts import Facts
+from hatch_torch.verifier.findings import Finding
+
+_RESTART = "Restart Python (in a notebook, the kernel), and call ensure() before importing torch."
+
+
+def ensure(torch: str, require: str | None) -> Report:
+    if require not in (None, *checklist.REQUIREMENTS):
+        hint = suggest(str(require), checklist.REQUIREMENTS)
+        raise HatchTorchError(f"Cannot require {require!r}. {hint}")
+    if getattr(sys, "frozen", False):  # where sys.executable would start the app again
+        raise HatchTorchError("A frozen app cannot install packages. Bundle torch with it.")
+    environment = Environment.current()
+    wanted = f"torch{without_local(typed_specifier(torch))}"
+    wishlist = gather(environment, load_settings(), [wanted])
+
+    with exclusive.locked(environment, shared=True, on_wait=_say):
+        look = _Look(wishlist, require)
+    problem = None
+    if look.needs_an_install:
+        with exclusive.locked(environment, on_wait=_say):
+            look = _Look(wishlist, require)  # another process may have seen to it
+            if look.needs_an_install:
+                problem = _install(look.facts, wishlist)
+                look = _Look(wishlist, require, has_tried=True)
+    report = look.report or checklist.examine(look.facts.environment, require=require).report
+    problem = problem or _another_is_imported(look.facts.environment)
+    if problem is None:
+        return report
+    return Report(f"FAILED: {problem.detail.splitlines()[0]}", (problem, *report.checks))
+
+
+class _Look:
+    """At the environment as it is now, with no import of torch. It sets the build's variables."""
+
+    def __init__(self, wishlist: Wishlist, require: str | None, *, has_tried: bool = False) -> None:
+        importlib.invalidate_caches()
+        environment = Environment.current()
+        self.facts = facts = glance.facts_of(environment)
+        for name, value in glance.variables_for(facts.torch, facts.machine).items():
+            os.environ.setdefault(name, value)
+        findings = glance.check(facts)
+
+        is_whole = not exclusive.was_cut_short(environment)
+        fits = bool(facts.torch and is_whole) and not glance.misfit(findings)
+        fits = fits and bool(facts.torch and Stock(environment, facts.torch).meets(wishlist))
+        devices = {target.device for target in facts.targets}
+        has_the_device = require is None or bool(
+            devices if require == "gpu" else require in devices
+        )
+        self.needs_an_install = not fits and has_the_device
+
+        self.report: Report | None = None  # None when only the full check can tell
+        if fits and not has_tried:
+            findings = [*host.check(facts), *findings, *_required(facts, require)]
+            if not any(finding.failed for finding in findings):
+                self.report = checklist.Examination(facts, findings).report
+
+
+def _required(facts: Facts, kind: str | None) -> list[Finding]:
+    if kind is None:
+        return []
+    device = facts.torch.device if facts.torch else "cpu"
+    if facts.target and facts.target.device == device and kind in ("gpu", device):
+        return [Finding("require", "pass", f"The build is for {facts.target}.")]
+    return [Finding("require", "fail", f"The build is for no {kind} device that is here.")]
+
+
+def _install(facts: Facts, wishlist: Wishlist) -> Check | None:
+    """The failure, if there is one."""
+    from hatch_torch.install import destination, installation  # most calls never get here
+    from hatch_torch.install.order import Order
+    from hatch_torch.project.lock import Lock
+
+    def announce(order: Order) -> None:
+        chosen = [f"Installing torch {order.choice.label}."] if order.choice else []
+        for line in (*order.notes, *chosen, *order.warnings):
+            _say(line)
+
+    environment = facts.environment
+    project = destination.uv_project_of(environment)
+    if project and Lock(project.lock_path).is_needed("torch"):
+        detail = f"torch must change, and {project.lock_path} would change it back."
+        return Check("install", "fail", detail, f"Run {destination.how_to_sync(project)}.")
+    if sys.platform == "win32" and "torch" in sys.modules:  # which keeps its files from going
+        return Check("restart", "fail", "torch must change, and is in use.", _RESTART)
+    step = "Correct that, and try again."
+    try:
+        status = installation.install(wishlist, environment, load_settings(), announce).status
+    except HatchTorchError as error:
+        return Check("install", "fail", redacted(str(error)), step)
+    detail = f"The installer failed with status {status}. What it printed says why."
+    return Check("install", "fail", detail, step) if status else None
+
+
+def _another_is_imported(environment: Environment) -> Check | None:
+    version = sys.modules.get("torch.version")
+    imported = getattr(version, "__version__", None)
+    installed = find_torch(environment) if imported else None
+    if installed is None or installed.version == imported:
+        return None
+    detail = f"torch {installed.version} is installed now, and this process still has {imported}."
+    return Check("restart", "fail", detail, _RESTART)
+
+
+def _say(text: str) -> None:
+    if sys.stderr:  # a windowed app has none
+        print(f"hatch-torch: {redacted(text)}", file=sys.stderr, flush=True)

@@ -1,0 +1,221 @@
+"""A project's locked packages for one platform, Python and backend, as a requirements file."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import tomlkit
+
+from hatch_torch.base import processes
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.files import dig, parse_toml, read_toml
+from hatch_torch.base.log import redacted
+from hatch_torch.base.tools import uv_on_hand
+from hatch_torch.base.variables import is_set
+from hatch_torch.deliver import in_place, shared_lock
+from hatch_torch.lookup.pylock import Line, LineWriter, Package, applying
+from hatch_torch.model import markers
+from hatch_torch.model.needs import name_of
+from hatch_torch.model.results import PYPI
+from hatch_torch.model.routes import Route
+from hatch_torch.project.checkout import Checkout
+from hatch_torch.project.layout import OWN_NAMES, SELECTOR_FOLDER, Layout
+from hatch_torch.project.lock import Lock
+from hatch_torch.project.project import Project
+from hatch_torch.project.python import project_python
+from hatch_torch.project.settings import parse_backend
+from hatch_torch.resolve import of_project
+from hatch_torch.resolve.graph import scratch
+from hatch_torch.resolve.locked import locked_choice
+from hatch_torch.resolve.pinning import Pin, pin_for, pins_for
+from hatch_torch.resolve.resolver import Resolver
+
+_SECONDS = 900
+
+
+class Export(NamedTuple):
+    text: str
+    notes: list[str]
+
+
+class Exporter:
+    def __init__(
+        self, project: Project, backend: str | None, python: str | None, arguments: Sequence[str]
+    ) -> None:
+        """`arguments` are for `uv export`, such as extras and groups."""
+        self.project, self.arguments, self.notes = project, list(arguments), list[str]()
+        settings = project.settings(offline="--offline" in arguments)
+        if backend is not None:
+            try:
+                settings = settings._replace(backend=parse_backend(backend, ("auto",)))
+            except ValueError as error:
+                raise HatchTorchError(f"--backend: {error}") from None
+            settings.check_supported()
+        self.root = project.workspace.root  # where uv is run, and so where its paths start
+        self.names_a_backend = backend is not None
+        found = project_python(project, python)
+        if python and not found:
+            raise HatchTorchError(f"uv finds no Python {python!r}. Install it, or name another.")
+        self.checkout = Checkout(project, settings, found)
+
+    def export(self) -> Export:
+        with tempfile.TemporaryDirectory() as folder:
+            packages = applying(self._packages(Path(folder)), self._marker_values())
+            packages = [p for p in packages if not ("directory" in p and p["name"] in OWN_NAMES)]
+            self._note_folders([p["name"] for p in packages if "directory" in p])
+            machine, offline = self.checkout.machine, self.checkout.settings.offline
+            writer = LineWriter(machine, self.root, self._has_own_index, offline=offline)
+            lines = [writer.line(p) for p in packages if "directory" not in p]
+        torch = "".join(f", torch {p['version']}" for p in packages if p["name"] == "torch")
+        header = (
+            f"# By `hatch-torch export`, for {machine.platform}, Python {machine.python}{torch}."
+        )
+        return Export("".join(f"{line}\n" for line in (header, *self._spelled(lines))), self.notes)
+
+    def _marker_values(self) -> dict[str, str]:
+        """The one place that says which of the lock's forks is exported."""
+        machine = self.checkout.machine
+        return markers.environment(machine.platform, machine.python)
+
+    def _packages(self, folder: Path) -> list[Package]:
+        """For every platform. `folder` is for scratch files."""
+        checkout = self.checkout
+        if self.project.layout is Layout.SHARED_LOCK:
+            self._bring_the_lock_up_to_date()
+            choice = shared_lock.pick(checkout)
+            self.notes += choice.warnings if choice else ()
+            groups = shared_lock.Groups.of(self.project, choice)
+            return self._uv_export(groups.options(self.arguments))
+        if self.project.layout is Layout.IN_PLACE:
+            if in_place.asked_for(checkout, self.arguments):
+                return self._uv_export([])
+            self._bring_the_lock_up_to_date()
+            picked = in_place.pick(checkout)
+            self.notes += picked.choice.warnings
+            return self._uv_export(in_place.options(checkout, picked, self.arguments))
+        if not self.names_a_backend:
+            return self._uv_export([])
+        if locked_choice(checkout):  # and the hook must not route for this machine instead
+            return self._uv_export([], {"HATCH_TORCH_BACKEND": "locked"})
+        return self._for_another_backend(folder)
+
+    def _bring_the_lock_up_to_date(self) -> None:
+        by_flag = {"--locked", "--frozen"} & set(self.arguments)
+        if not (by_flag or is_set("UV_LOCKED") or is_set("UV_FROZEN")):
+            _uv(["lock", *["--offline"] * self.checkout.settings.offline], self.root, {})
+
+    def _uv_export(
+        self, options: Sequence[str], variables: Mapping[str, str | None] | None = None
+    ) -> list[Package]:
+        command = ["export", *self.arguments, *options, "--format=pylock.toml", "--no-emit-project"]
+        command += self._the_member_here()
+        if "hatch-torch" not in map(name_of, self.project.workspace.dependencies):
+            command.append("--prune=hatch-torch")
+        return list(parse_toml(_uv(command, self.root, variables or {})).get("packages", []))
+
+    def _for_another_backend(self, folder: Path) -> list[Package]:
+        """A lock has one backend for a platform, so a scratch copy is locked with this one."""
+        checkout, project = self.checkout, self.project
+        if {"--locked", "--frozen"} & set(self.arguments):
+            raise HatchTorchError(
+                f"uv.lock has no {checkout.settings.backend} for {checkout.machine.platform}. "
+                "Leave out --locked and --frozen. The lock stays as it is either way."
+            )
+        pins = self._pins()
+        limits = [str(pin._replace(extras=())) for pin in pins]
+        scratch.write_workspace(folder, project, constraints=limits, stubbed=())
+        scratch.write_preferences(folder, checkout.lock, routed=checkout.lock.routed_names)
+        pyproject = read_toml(folder / "pyproject.toml")
+        table, slot = pyproject["tool"]["uv"], checkout.slot
+        table["environments"] = [
+            f"{markers.of_platform(slot.platform)} and python_version == '{slot.python}'"
+        ]
+        table.pop("required-environments", None)
+        with_extras = [str(pin) for pin in pins if pin.extras]
+        table["override-dependencies"] = [*table.get("override-dependencies", []), *with_extras]
+        if (groups := project.workspace.get("tool", "uv", "default-groups")) is not None:
+            table["default-groups"] = groups
+        (folder / "pyproject.toml").write_text(tomlkit.dumps(pyproject), encoding="utf-8")
+
+        self.notes.append("uv.lock has no such build, so this was resolved beside it.")
+        self.root = folder
+        return self._uv_export([], dict.fromkeys(("UV_LOCKED", "UV_FROZEN", "UV_PROJECT")))
+
+    def _pins(self) -> list[Pin]:
+        """With the locked release of torch, if the backend has it."""
+        checkout, machine = self.checkout, self.checkout.machine
+        requirements = of_project.for_lock(self.project, checkout.settings, checkout.lock)
+        resolver = Resolver.of(checkout.settings, may_fall_back=False)
+        locked = checkout.locked("torch")
+        same = locked and resolver.attempt(requirements.within(f"=={locked.public}"), machine)
+        resolution = same if same and not same.faults else resolver.resolve(requirements, machine)
+        if resolution.choice.index_url != PYPI and not resolution.is_listed:
+            raise HatchTorchError(
+                f"Offline, so {resolution.choice.label} cannot be looked up. Connect."
+            )
+        self.notes += resolution.choice.warnings
+        pins = pins_for(resolution, resolution.request.companions)
+        limits = [Pin(name, spec) for name, spec in resolution.limits.items()]
+        return [*pins.values(), *map(pin_for, resolution.extensions), *limits]
+
+    def _the_member_here(self) -> list[str]:
+        """As uv would take it from the current folder."""
+        if any(word.startswith(("--package", "--all-packages")) for word in self.arguments):
+            return []
+        here = Path.cwd().resolve()
+        members = self.project.family[1:]
+        inside = (
+            m for m in members if here.is_relative_to(m.root) and m.root.name != SELECTOR_FOLDER
+        )
+        return [f"--package={member.name}" for member in inside][:1]
+
+    def _has_own_index(self, package: Package) -> bool:
+        declared = (
+            str(dig(index, "url")).rstrip("/")
+            for member in self.project.family
+            for index in member.get("tool", "uv", "index") or []
+        )
+        route = self._route.get(package["name"])
+        is_declared = str(package.get("index")).rstrip("/") in declared
+        return is_declared or route.index is not None or "+" in package["version"]
+
+    @cached_property
+    def _route(self) -> Route:
+        """From the lock as the export has left it."""
+        slot = self.checkout.slot
+        routes = Lock(self.project.lock_path).routes(range(slot.minor, slot.minor + 1))
+        return routes.get(slot, Route())
+
+    def _note_folders(self, names: list[str]) -> None:
+        if names:
+            self.notes.append(
+                f"Left out, since a folder has no hash: {', '.join(names)}. Install with --no-deps."
+            )
+
+    def _spelled(self, lines: list[Line]) -> list[str]:
+        if "--no-hashes" not in self.arguments:
+            unhashed = [name_of(line.requirement) for line in lines if not line.hashes]
+            if not unhashed:
+                return [" \\\n    --hash=".join([line.requirement, *line.hashes]) for line in lines]
+            self.notes.append(
+                f"No hashes were written, since pip takes all or none, and {', '.join(unhashed)} "
+                "can have none."
+            )
+        return [line.requirement for line in lines]
+
+
+def _uv(arguments: Sequence[str], folder: Path, variables: Mapping[str, str | None]) -> str:
+    """A variable that is None is unset."""
+    uv = uv_on_hand()
+    if not uv:
+        raise HatchTorchError("uv is not on PATH. Install it, for example with `pip install uv`.")
+    env = {name: value for name, value in {**os.environ, **variables}.items() if value is not None}
+    result = processes.capture([uv, *arguments], cwd=folder, env=env, seconds=_SECONDS)
+    if result.returncode:
+        raise HatchTorchError(redacted(f"`uv {arguments[0]}` failed.\n{result.stderr.strip()}"))
+    return result.stdout
