@@ -8,6 +8,7 @@ import pytest
 
 from hatch_torch.catalog import tables
 from hatch_torch.maintain import refresh
+from support import tools
 from support.catalog import catalog_without
 
 
@@ -27,6 +28,31 @@ def test_inspect_on_the_real_cuda_wheel(box, cuda_wheel):
 def test_inspect_on_the_real_cpu_wheel(cli, cpu_wheel):
     assert "CPU build" in cli("inspect", cpu_wheel)[1].out
     assert json.loads(cli("inspect", "--json", cpu_wheel)[1].out)["sass"] == []
+
+
+@pytest.mark.parametrize(
+    ("requirement", "platform", "needed", "api", "cuda", "sass"),
+    [
+        (
+            "xformers==0.0.35",
+            "manylinux_2_28_x86_64",
+            "libcudart.so.12",
+            "stable",
+            [12],
+            [75, 80, 90],
+        ),
+        ("xformers==0.0.35", "win_amd64", "cudart64_12.dll", "stable", [12], [75, 80, 90]),
+        ("torchvision==0.28.0", "macosx_14_0_arm64", "libc10.dylib", "c++", [], []),
+    ],
+    ids=["linux", "windows", "macos"],
+)
+def test_inspect_on_a_real_extension(cli, requirement, platform, needed, api, cuda, sass):
+    tags = [f"--platform={platform}", "--python-version=3.11"]
+    (wheel,) = tools.download("extension", "--no-deps", *tags, requirement)
+    found = json.loads(cli("inspect", "--json", wheel)[1].out)
+    assert (found["torch_api"], found["cuda"], found["sass"]) == (api, cuda, sass)
+    assert needed in found["needs"]
+    assert needed in cli("inspect", wheel)[1].out
 
 
 @pytest.mark.cuda_wheel

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -11,7 +12,7 @@ import hatch_torch
 from hatch_torch.environment.environment import Environment
 from hatch_torch.verifier import checklist, known, worker
 from hatch_torch.verifier.findings import FIX
-from support import tools
+from support import tools, wine
 from support.sandbox import machine_file
 from support.systems import RecordedSystem
 from support.wheels import StandIn
@@ -209,6 +210,12 @@ def test_a_known_failure(case):
 
 def test_only_a_failure_whose_advice_names_fix_lets_it_install():
     assert all(bool(failure.mend) == (FIX in failure.fix) for failure in known.failures())
+
+
+def test_no_error_on_windows_gets_a_step_for_linux():
+    for case, circumstance in product(ERRORS, ("cuda", "rocm", "xpu", "compile", "cpp", "hung")):
+        if found := known.recognise(case["error"], ["windows", circumstance]):
+            assert not wine.OF_UNIX.search(found.failure.fix_on("windows"))
 
 
 def test_every_known_failure_has_a_sample():

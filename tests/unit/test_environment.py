@@ -1,9 +1,15 @@
 """Finding the environment that the user means, and what its packages own."""
 
+import io
+import os
+import subprocess
+import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 
+import hatch_torch
 from hatch_torch import HatchTorchError
 from hatch_torch.environment import ownership
 from hatch_torch.environment.discover import find_environment
@@ -11,6 +17,7 @@ from hatch_torch.environment.environment import Environment, FoundAs
 from hatch_torch.environment.installed_torch import find_torch
 from hatch_torch.install.damage import damaged_packages
 from support.site import Site
+from support.wheels import StandIn
 
 NCCL = "nvidia/nccl/lib/libnccl.so.2"
 
@@ -56,6 +63,28 @@ def test_a_named_interpreter_or_folder(monkeypatch):
     for name, words in [("absent", "no Python at"), ("", "no Python at"), (".", "no working bin")]:
         with pytest.raises(HatchTorchError, match=words):
             find_environment(name)
+
+
+def other_pythons():
+    """The oldest and the newest that pyenv or the system has."""
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    paths = [*pyenv.glob("versions/*/bin/python3.*"), *Path("/usr/bin").glob("python3.*")]
+    found = {int(path.suffix[1:]): path for path in paths if path.suffix[1:].isdecimal()}
+    minors = sorted(minor for minor in found if 8 <= minor != sys.version_info.minor)
+    return [(minor, found[minor]) for minor in minors[:1] + minors[-1:]]
+
+
+@pytest.mark.parametrize(("minor", "python"), other_pythons())
+def test_another_python_with_nothing_of_ours(minor, python):
+    subprocess.run([python, "-m", "venv", "--without-pip", "env"], check=True)
+    (folder,) = Path("env").glob("lib/*/site-packages")
+    files = {"torch/__init__.py": "__version__ = '2.4.1+cpu'"}
+    zipfile.ZipFile(io.BytesIO(StandIn("torch", "2.4.1+cpu", files=files).content)).extractall(
+        folder
+    )
+    checks = {c.id: c for c in hatch_torch.verify(python=Path("env"), static=True).checks}
+    assert f"(Python 3.{minor})" in checks["environment"].detail
+    assert checks["import"].status == "pass"
 
 
 def test_a_package_behind_a_forwarding_one_counts(tmp_path):

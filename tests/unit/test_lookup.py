@@ -3,6 +3,7 @@
 import io
 import json
 import random
+import re
 import struct
 import zipfile
 from itertools import islice
@@ -13,7 +14,7 @@ import pytest
 from hatch_torch.catalog import tables
 from hatch_torch.environment import fatbin
 from hatch_torch.maintain import refresh
-from support import world
+from support import compiled, world
 from support.catalog import catalog_without
 from support.fatbins import container
 from support.fuzz import mutations
@@ -97,6 +98,18 @@ def test_fuzzed_files_get_an_answer_or_a_clear_error(cli, layer):
         assert printed.out if status == 0 else "Cannot inspect" in printed.err
         statuses.add(status)
     assert statuses == {0, 1}
+
+
+def test_a_fuzzed_extension_gets_an_answer_or_a_clear_error(cli):
+    clean = compiled.library(compiled.calling("_ZN3c103oldEv"), ["libc10.so", "libcudart.so.12"])
+    answers = []
+    for data in (clean, *islice(mutations(random.Random(0), clean), 200)):
+        Path("e.whl").write_bytes(StandIn("kernels", "1.0", files={"k/_C.so": data}).content)
+        status, printed = cli("inspect", "e.whl")
+        assert printed.out if status == 0 else "Cannot inspect" in printed.err
+        answers.append(printed.out)
+    assert re.search(r"(?s)kernels 1.0.*C\+\+ API.*CUDA 12.*libc10.so", answers[0])
+    assert "" in answers
 
 
 def runs_on(cli, gpu, spec=""):
