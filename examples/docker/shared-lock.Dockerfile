@@ -6,9 +6,10 @@ RUN apt-get update && apt-get install -y --no-install-recommends git && pip inst
 WORKDIR /app
 ENV HATCH_TORCH_BACKEND=cu126
 COPY pyproject.toml uv.lock ./
-RUN uv sync --locked --only-group hatch-torch && eval "$(.venv/bin/hatch-torch env)" && uv sync --locked --no-install-project
+COPY torch-auto torch-auto
+RUN uv sync --locked --no-install-project
 COPY . ./
-RUN eval "$(.venv/bin/hatch-torch env)" && uv sync --locked --no-editable
+RUN uv sync --locked --no-editable
 RUN .venv/bin/verify-torch --static --require cuda
 
 FROM python:3.12-slim

@@ -9,7 +9,9 @@ from pathlib import Path
 
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.install import sync as syncing
+from hatch_torch.install.installers import find_uv
 from hatch_torch.model.machine_file import read_machine
+from hatch_torch.project.layout import Layout
 from hatch_torch.project.locate import require_adopted_project
 from hatch_torch.project.remembered import Use, choose_afresh, remember
 from hatch_torch.project.settings import from_table, parse_backend
@@ -45,7 +47,16 @@ def use(args: Namespace) -> int:
 
 def sync(args: Namespace) -> int:
     arguments = syncing.SyncArguments(args.arguments)
-    synced = syncing.sync(require_adopted_project(arguments.folder), arguments)
+    project = require_adopted_project(arguments.folder)
+    is_forwarding = project.layout is Layout.SHARED_LOCK and project.shared_table.forwards
+    only_looks = {"--dry-run", "--check"} & set(arguments.words)
+    if is_forwarding and arguments.may_change_the_lock and not only_looks:
+        from hatch_torch.adopt.shared_refresh import refresh  # which other layouts never need
+
+        for note in refresh(project, find_uv(), arguments.command):
+            print(note, file=sys.stderr)
+        project = require_adopted_project(arguments.folder)
+    synced = syncing.sync(project, arguments)
     for line in (*synced.notes, *(f"Warning: {warning}" for warning in synced.warnings)):
         print(line, file=sys.stderr)
     return synced.status

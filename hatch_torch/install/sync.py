@@ -12,15 +12,18 @@ from typing import NamedTuple
 from hatch_torch.base import processes
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.variables import is_set
-from hatch_torch.deliver import in_place, shared_lock
-from hatch_torch.deliver.uv_command import KEEP_VERSION, SYNC_ARGUMENTS
+from hatch_torch.deliver import in_place, routes_version, shared_lock
+from hatch_torch.deliver.invocation import Invocation
+from hatch_torch.deliver.uv_command import KEEP_VERSION, SYNC_ARGUMENTS, UvCommand
 from hatch_torch.environment.discover import find_environment
+from hatch_torch.install import forwarded
 from hatch_torch.install.damage import damaged_packages
 from hatch_torch.install.in_place import sync_in_place
 from hatch_torch.install.installers import find_uv
 from hatch_torch.project import folder
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.layout import Layout
+from hatch_torch.project.lock import Lock
 from hatch_torch.project.project import Project
 from hatch_torch.project.python import project_python
 from hatch_torch.project.remembered import read_last, remember
@@ -57,6 +60,16 @@ class SyncArguments:
     def may_change_the_lock(self) -> bool:
         by_flag = "--locked" in self.words or "--frozen" in self.words
         return not (by_flag or is_set("UV_LOCKED") or is_set("UV_FROZEN"))
+
+    @property
+    def command(self) -> UvCommand:
+        return UvCommand(
+            Invocation.parse(["uv", "sync", *self.words], Path.cwd()), is_our_sync=True
+        )
+
+    @property
+    def for_the_build(self) -> dict[str, str]:
+        return {SYNC_ARGUMENTS: json.dumps([os.getcwd(), *self.words])}
 
     @property
     def upgrades(self) -> bool:
@@ -122,19 +135,29 @@ def _sync_shared_lock(uv: str, checkout: Checkout, arguments: SyncArguments) -> 
     project = checkout.project
     if arguments.may_change_the_lock:
         lock = [uv, "lock", "--quiet", f"--project={project.root}"]
-        if status := processes.call([*lock, "--offline"] if checkout.settings.offline else lock):
-            return Synced(status)
-    choice = shared_lock.pick(checkout)  # the first to read the lock
+        options = [o for o in arguments.command.lock_options if not o.startswith("--upgrade")]
+        if checkout.settings.offline:
+            options.append("--offline")
+        if status := processes.call([*lock, *options]):
+            advice = "If torch's requirements have changed, `hatch-torch init` routes them anew."
+            return Synced(status, [] if project.shared_table.forwards else [advice])
+    # Nothing has read the lock before this.
+    if project.shared_table.forwards:
+        choice = forwarded.prepare(checkout, arguments.words)
+    else:
+        choice = shared_lock.pick(checkout)
     if choice and checkout.settings.backend == "auto":
         remember(project.root, checkout.noting_the_gpu(choice))
     groups = shared_lock.Groups.of(project, choice)
-    status = processes.call([uv, "sync", *arguments.words, *groups.options(arguments.words)])
-    return Synced(status, warnings=choice.warnings if choice else ())
+    command = [uv, "sync", *arguments.words, *groups.options(arguments.words)]
+    status = processes.call(command, variables=arguments.for_the_build)
+    warnings = choice.warnings if choice else shared_lock.warnings_without_a_pick(checkout)
+    return Synced(status, warnings=warnings)
 
 
 def _sync_through_the_hook(uv: str, checkout: Checkout, arguments: SyncArguments) -> Synced:
     root, command = checkout.project.root, [uv, "sync", *arguments.words]
-    variables = {SYNC_ARGUMENTS: json.dumps([os.getcwd(), *arguments.words])}
+    variables = arguments.for_the_build
     changes_backend = _must_change_backend(checkout)
     if changes_backend or arguments.upgrades:
         folder.ask_again(root)
@@ -145,6 +168,9 @@ def _sync_through_the_hook(uv: str, checkout: Checkout, arguments: SyncArguments
         if status:
             return Synced(status)
     status = processes.call(command, variables=variables)
+    was_pinned = Lock(checkout.lock.path).routes_version == routes_version.PINNED
+    if was_pinned and arguments.may_change_the_lock and not status:  # as the first after `init` is
+        status = processes.call(command, variables=variables)
     if status or checkout.settings.backend == "none":
         return Synced(status)
     last = read_last(root)

@@ -23,6 +23,7 @@ from hatch_torch.model import markers
 from hatch_torch.model.needs import name_of
 from hatch_torch.model.results import PYPI
 from hatch_torch.model.routes import Route
+from hatch_torch.project import forks
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.layout import OWN_NAMES, SELECTOR_FOLDER, Layout
 from hatch_torch.project.lock import Lock
@@ -80,7 +81,11 @@ class Exporter:
     def _marker_values(self) -> dict[str, str]:
         """The one place that says which of the lock's forks is exported."""
         machine = self.checkout.machine
-        return markers.environment(machine.platform, machine.python)
+        values = markers.environment(machine.platform, machine.python)
+        if self.project.layout is Layout.SHARED_LOCK and self.project.shared_table.forwards:
+            choice = shared_lock.pick(self.checkout)
+            values.update(forks.values_of(choice.backend if choice else ""))
+        return values
 
     def _packages(self, folder: Path) -> list[Package]:
         """For every platform. `folder` is for scratch files."""

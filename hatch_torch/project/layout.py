@@ -14,7 +14,9 @@ ROUTES_FORMAT = 1
 HARDWARE_EXTRA = "hardware"
 # An empty one, which the platforms with no route ask for.
 UNROUTED_EXTRA = "unrouted"
-OWN_NAMES = ("hatch-torch", ROUTES_PACKAGE, SELECTOR_NAME)
+# And the member that forks a shared lock sorts first, like the selector.
+ROUTES_MEMBER = "0-torch-routes"
+OWN_NAMES = ("hatch-torch", ROUTES_PACKAGE, SELECTOR_NAME, ROUTES_MEMBER)
 
 
 class Layout(enum.Enum):

@@ -20,7 +20,7 @@ from hatch_torch.model.markers import NEVER
 from hatch_torch.model.needs import Need, name_of
 from hatch_torch.model.versions import allows, intersect, numbers
 from hatch_torch.project import variants
-from hatch_torch.project.layout import OWN_NAMES, SELECTOR_NAME, Layout
+from hatch_torch.project.layout import OWN_NAMES, ROUTES_MEMBER, SELECTOR_NAME, Layout
 from hatch_torch.project.needs import parse_needs
 from hatch_torch.project.requirements_file import RequirementsFile, read_requirements
 from hatch_torch.project.settings import Settings, load_settings
@@ -164,10 +164,10 @@ class Project:
     def family(self) -> list[Project]:
         """Every project that shares this one's lock, the workspace's root first."""
         top = self.workspace
-        return [
-            top,
-            *(self if f == self.root else Project(f, self._unsaved) for f in top.member_folders),
-        ]
+        members = (
+            self if f == self.root else Project(f, self._unsaved) for f in top.member_folders
+        )
+        return [top, *(member for member in members if member.name != ROUTES_MEMBER)]
 
     @property
     def lock_path(self) -> Path:

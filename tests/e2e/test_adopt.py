@@ -67,7 +67,7 @@ def test_a_real_shape_gets_the_right_torch(box, shape):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_real_shape_takes_a_shared_lock(box, shape):
     if "project" not in read_toml(copied(box, shape).root / "pyproject.toml"):
-        assert "a [project] table" in box.ht("init", "--shared-lock", status=1).stderr
+        assert "a [project] table" in box.ht("init", "--shared-lock", "--plain", status=1).stderr
         box.write("pyproject.toml", '[project]\nname = "root"\nversion = "0"\n' + box.read())
     assert_round_trip(box, "--shared-lock")
     box.ht("init", "--shared-lock")

@@ -20,7 +20,14 @@ def machine_file(name):
 
 
 def versions(venv):
-    infos = Path(venv).glob("lib/*/site-packages/*.dist-info")
+    """With the real package in place of one that only forwards."""
+    sites = ("lib/*/site-packages", "Lib/site-packages")
+    infos = [info for site in sites for info in Path(venv).glob(f"{site}/*.dist-info")]
+    for mark in [info / "extra_metadata" / "FORWARDED" for info in infos]:
+        if mark.is_file():
+            infos.remove(mark.parents[1])
+            store = Path(venv, mark.read_text().replace("\\", "/"))
+            infos += [info for site in sites for info in store.glob(f"{site}/*.dist-info")]
     pairs = (info.name.removesuffix(".dist-info").split("-") for info in infos)
     return {name.lower().replace("_", "-"): version for name, version in pairs}
 

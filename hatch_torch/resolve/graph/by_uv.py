@@ -15,6 +15,7 @@ from hatch_torch.base.log import redacted
 from hatch_torch.model import markers
 from hatch_torch.model.routes import Slot
 from hatch_torch.model.versions import allows
+from hatch_torch.project import forwarders
 from hatch_torch.project.lock import Lock
 from hatch_torch.project.project import Project
 from hatch_torch.resolve.graph import scratch
@@ -83,7 +84,8 @@ class UvLock:
             scratch.write_workspace(
                 folder, self.project, constraints=constraints, stubbed=self.stubbed
             )
-            scratch.write_preferences(folder, self.lock, routed=self.lock.routed_names)
+            routed = {*self.lock.routed_names, *forwarders.versions_in(self.project.workspace.root)}
+            scratch.write_preferences(folder, self.lock, routed=routed)
             # From the real folder, against which variables and options name their files.
             command.append(f"--project={folder}")
             cwd = self.project.workspace.root

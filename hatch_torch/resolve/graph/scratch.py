@@ -16,7 +16,7 @@ import tomlkit
 from hatch_torch.catalog.stack import STACK
 from hatch_torch.model.needs import name_of
 from hatch_torch.model.versions import without_local
-from hatch_torch.project.layout import OWN_NAMES, SELECTOR_NAME, Layout
+from hatch_torch.project.layout import OWN_NAMES, SELECTOR_NAME
 from hatch_torch.project.lock import Lock
 from hatch_torch.project.project import Project, is_users_own
 
@@ -130,7 +130,7 @@ def _uv_table(project: Project) -> dict[str, Any]:
         sources = [s for s in sources if s.get("group") not in project.routing_groups]
         if sources and name_of(name) not in OWN_NAMES:
             table["sources"][name] = [_moved(source, project) for source in sources]
-    if project.layout is Layout.SHARED_LOCK:
+    if project.routing_groups:  # a plain shared lock wrote these
         table.pop("environments", None)
         table["conflicts"] = [
             conflict
