@@ -21,11 +21,12 @@ from support.wheels import RealWheel
 PARTS = sorted(path.stem for path in (Path(__file__).parent / "benchmarks").glob("*.py"))
 
 
-def compare(title, budget, ours, theirs, *, rounds):
+def compare(title, budget, ours, theirs, *, rounds, before=lambda: None):
     """The two sides take turns, so that the machine's mood touches both alike."""
     times = ([], [])
     for _ in range(rounds + 1):
         for action, seconds in zip((ours, theirs), times, strict=True):
+            before()  # not timed
             started = time.perf_counter()
             action()
             seconds.append(time.perf_counter() - started)

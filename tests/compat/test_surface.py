@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 import hatch_torch
-from hatch_torch import hooks, selector
+from hatch_torch import forwarder, hooks, selector
 from hatch_torch.cli import verify
 from hatch_torch.project import settings
 from hatch_torch.project.shared_table import parse_shared_table
@@ -23,13 +23,17 @@ FIELDS = {
 }
 ATTRIBUTES = {"Machine": "platform to_json", "Choice": "label to_json warn", "Report": "ok to_json"}
 FLAGS = {
-    "init": "--selector --shared-lock --dry-run --offline --verbose",
+    "init": "--selector --shared-lock --plain --convert --dry-run --offline --verbose",
     "remove": "--dry-run",
-    "detect": "--json",
-    "explain": "--torch --offline --json",
+    "detect": "--capture --json",
+    "explain": "--torch --requirement --constraint --python --channel --offline --json",
     "use": "BACKEND|FILE|auto",
     "sync": "--help",
-    "env": "--json",
+    "run": "--help",
+    "install": "--requirement --constraint --editable --python --channel --dry-run --no-verify "
+    "--offline --json",
+    "export": "--backend --python --output-file",
+    "env": "--shell --json",
     "builds": "--gpu --torch --offline --json",
     "inspect": "--json",
     "libtorch": "--torch --offline --json",
@@ -37,7 +41,7 @@ FLAGS = {
 CHOICE = "backend torch index device env reasons warnings ruled_out"
 KEYS = {
     "detect": "format os arch python libc nvidia_driver wsl rosetta gpus_hidden gpus",
-    "explain --offline": f"{CHOICE} machine",
+    "explain --offline": f"{CHOICE} holds machine",
     "libtorch --offline": f"{CHOICE} url commands cmake_prefix_path installed_prefix_path",
     "builds --offline": "gpu builds",
     "inspect torch.whl": "torch device sass ptx partial",
@@ -54,7 +58,9 @@ def test_the_named_tuples(name):
 
 
 def test_the_functions():
-    assert {*FIELDS, "HatchTorchError", "choose", "detect", "verify"} <= set(hatch_torch.__all__)
+    assert {*FIELDS, "HatchTorchError", "choose", "detect", "ensure", "verify"} <= set(
+        hatch_torch.__all__
+    )
     machine = hatch_torch.Machine("linux", "x86_64", "3.12")
     assert hatch_torch.choose(machine, "==2.10.0", offline=True).label == "2.10.0+cpu"
     assert hatch_torch.choose(machine=machine, torch="2.10.0", offline=True).index_url
@@ -66,6 +72,7 @@ def test_the_names_that_committed_files_hold():
     assert hooks.TorchBuildHook.PLUGIN_NAME == hooks.TorchMetadataHook.PLUGIN_NAME == "torch"
     for name in ("build_editable", "build_wheel", "build_sdist"):
         assert inspect.isfunction(vars(selector)[name])
+    assert inspect.isfunction(forwarder.build_wheel)
     table = {"backend": "cpu", "index": "pypi", "backends": ["cpu"], "no-gpu": "error"}
     assert settings.from_table({**table, "packages": ["torch"]}).packages == ("torch",)
     table = {"format": 1, "backends": ["cpu"], "platforms": ["linux-x86_64"], "index": "file:///a"}
@@ -76,7 +83,7 @@ def test_the_names_that_committed_files_hold():
 def test_the_flags(cli, capsys, command):
     with pytest.raises(SystemExit, match="0"):
         cli(command, "--help")
-    assert set(FLAGS[command].split()) <= set(capsys.readouterr().out.split())
+    assert set(FLAGS[command].split()) <= set(capsys.readouterr().out.replace(",", "").split())
 
 
 @pytest.mark.parametrize("command", KEYS)
@@ -93,7 +100,8 @@ def test_the_json_keys(cli, command):
 def test_verify_torchs_flags_and_keys(capsys):
     with pytest.raises(SystemExit, match="0"):
         verify.main(["--help"])
-    flags = "--require --static --fix --yes --cpp --offline --json --verbose --version"
+    flags = "--python --require --static --fix --yes --compile --cpp --offline --json"
+    flags += " --verbose --version"
     assert set(flags.split()) <= set(capsys.readouterr().out.split())
     verify.main(["--json", "--static"])
     report = json.loads(capsys.readouterr().out)
