@@ -51,11 +51,16 @@ def pyproject(routes: TeamRoutes, requires_python: str) -> str:
         "project.version": "1",
         "project.dependencies": [line("packaging", marker) for marker in forking],
         f"dependency-groups.{forwarders.ROUTES_GROUP}": routing,
+        "tool.uv.package": False,
         "tool.uv.index": [index_table(index, name) for index, name in names.items()],
         **{f"tool.uv.sources.{name}": found for name, found in sorted(sources.items())},
     }
-    lines = [f"{key} = {render(value, wrap=len(value) > 1)}" for key, value in entries.items()]
+    lines = [f"{key} = {render(value, wrap=_is_long(value))}" for key, value in entries.items()]
     return "\n".join([_HEADER, *lines, ""])
+
+
+def _is_long(value: object) -> bool:
+    return isinstance(value, list) and len(value) > 1
 
 
 def _lines(routes: TeamRoutes, real: str) -> list[tuple[str, str]]:

@@ -61,10 +61,11 @@ def _examine(args: argparse.Namespace, environment: Environment) -> Examination:
     def progress(activity: str) -> None:
         nonlocal shown
         seconds = int(time.monotonic() - started)
-        if live:
-            shown = f"{activity}... {seconds} s".ljust(len(shown))
+        line = f"{activity}... {seconds} s".ljust(len(shown))
+        if live and line != shown:
+            shown = line
             print(f"\r{shown}", end="", file=sys.stderr, flush=True)
-        elif seconds >= _QUIET_SECONDS and shown != activity:
+        elif not live and seconds >= _QUIET_SECONDS and shown != activity:
             shown = activity
             print(f"{activity}...", file=sys.stderr, flush=True)
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 from packaging.version import Version
 
 from hatch_torch.catalog.builds import builds_for
+from hatch_torch.model.needs import name_of
 from hatch_torch.model.results import Choice
+from hatch_torch.model.routes import Route
 from hatch_torch.project.checkout import Checkout
-from hatch_torch.project.layout import SELECTOR_NAME
+from hatch_torch.project.layout import ROUTES_PACKAGE, SELECTOR_NAME
 from hatch_torch.project.project import Project
 
 
@@ -29,6 +31,19 @@ def floor_from_uv_add(checkout: Checkout, choice: Choice) -> list[str]:
         f"`uv add` wrote torch{floor}, which shuts out NVIDIA cards below compute capability "
         f"{oldest_card / 10}. To let teammates and users have those, run "
         f"`uv add 'torch>={max(wider)}'`."
+    ]
+
+
+def met_before_their_route(project: Project, route: Route) -> list[str]:
+    """uv checks a lock in name order, and does not trust an index that it has not yet met."""
+    routed = {package.name for package in route if package.index}
+    required = routed & set(map(name_of, project.other_requirements))
+    early = sorted(name for name in required if name < ROUTES_PACKAGE)
+    if not early or project.name == SELECTOR_NAME:
+        return []
+    return [
+        f"Because of {' and '.join(early)}, uv resolves again at every sync in this layout, and "
+        "--locked may fail. Run `hatch-torch init --selector`."
     ]
 
 

@@ -73,7 +73,8 @@ def _by_routes(checkout: Checkout, record: Record, command: UvCommand) -> Delive
         must_ask_again = bool(extras)  # to refuse when one of them is asked for
     else:
         floor = cautions.floor_from_uv_add(checkout, plan.choice) if command.is_add else []
-        plan = plan._replace(choice=plan.choice.warn(*floor))
+        early = cautions.met_before_their_route(project, plan.routes.get(checkout.slot, Route()))
+        plan = plan._replace(choice=plan.choice.warn(*floor, *early))
         routes, version = plan.routes, plan.version
         record = record.with_choice(plan.choice.warn(*unwatched))._replace(accepts=plan.accepts)
         _remember(checkout, plan)

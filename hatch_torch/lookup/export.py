@@ -23,7 +23,7 @@ from hatch_torch.model import markers
 from hatch_torch.model.needs import name_of
 from hatch_torch.model.results import PYPI
 from hatch_torch.model.routes import Route
-from hatch_torch.project import forks
+from hatch_torch.project import forks, forwarders
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.layout import OWN_NAMES, SELECTOR_FOLDER, Layout
 from hatch_torch.project.lock import Lock
@@ -180,11 +180,10 @@ class Exporter:
         return [f"--package={member.name}" for member in inside][:1]
 
     def _has_own_index(self, package: Package) -> bool:
-        declared = (
-            str(dig(index, "url")).rstrip("/")
-            for member in self.project.family
-            for index in member.get("tool", "uv", "index") or []
-        )
+        tables = forwarders.indexes_in(self.project.workspace.root)
+        for member in self.project.family:
+            tables += member.get("tool", "uv", "index") or []
+        declared = (str(dig(table, "url")).rstrip("/") for table in tables)
         route = self._route.get(package["name"])
         is_declared = str(package.get("index")).rstrip("/") in declared
         return is_declared or route.index is not None or "+" in package["version"]

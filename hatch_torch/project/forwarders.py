@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 from hatch_torch.base import files
 
@@ -27,9 +28,17 @@ def versions_in(root: Path) -> dict[str, str]:
     return versions
 
 
+def _routes_in(root: Path) -> dict[str, Any]:
+    return files.read_toml(root / ROUTES_FILE) if (root / ROUTES_FILE).is_file() else {}
+
+
+def indexes_in(root: Path) -> list[dict[str, Any]]:
+    return list(files.dig(_routes_in(root), "tool", "uv", "index") or [])
+
+
 def written_lines(root: Path) -> list[str]:
     """The requirements that fork the lock and route the stack. None if the file is gone."""
-    data = files.read_toml(root / ROUTES_FILE) if (root / ROUTES_FILE).is_file() else {}
+    data = _routes_in(root)
     forking = files.dig(data, "project", "dependencies") or []
     return [*forking, *(files.dig(data, "dependency-groups", ROUTES_GROUP) or [])]
 

@@ -156,6 +156,10 @@ def test_torch_steps_back_to_a_release_that_the_sources_have_wheels_for(box, pub
     box.uv("sync") if installer == "uv" else box.pip("install", ".")
     has(box, torch="2.12.1+cu130", flash_attn="2.8.3+cu.13.0.torch.2.12", pyg_lib="0.9+pt212cu130")
     if installer == "uv":
+        assert box.ht("sync").stderr.count("Because of flash-attn") == 1
+        box.ht("init", "--selector")
+        assert "Because of" not in box.ht("sync").stderr
+        has(box, flash_attn="2.8.3+cu.13.0.torch.2.12")
         box.assert_idle()
         box.commit().clone("mate").uv("sync", "--locked")
 

@@ -270,7 +270,7 @@ def test_from_a_git_url(box):
     source.uv_pip("install", f"hatch-torch @ {url}")
     box.tool = source.root / ".venv"
     box.on("gtx1080").project()
-    assert f'"hatch-torch @ {url}"' in box.read()
+    assert f'"hatch-torch @ {url}@{source.git("rev-parse", "HEAD").strip()}"' in box.read()
     box.uv("sync")
     assert box.torch == "2.14.1+cu126"
     assert box.verify("--static")["record"]["status"] == "pass"

@@ -224,7 +224,7 @@ def test_whatever_a_user_does_the_result_is_a_fresh_clones(team, seed):
         "swap the card": lambda: shutil.copy(machine_file(dice.choice([*MACHINES])), card),
         "delete .venv": lambda: shutil.rmtree(team.root / ".venv", ignore_errors=True),
         "make .venv anew": lambda: team.uv("venv", "--clear"),
-        "git clean": lambda: team.git("clean", "-qfdx", "-e", "torch-auto"),
+        "git clean": lambda: team.git("clean", "-qfdx", "-e", "/torch-auto"),
         "add or remove six": lambda: toggle("six"),
         "add or remove torchaudio": lambda: toggle("torchaudio"),
         "pin torch": pin_torch,

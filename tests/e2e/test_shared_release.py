@@ -35,7 +35,7 @@ def test_init_says_what_holds_the_release_back_and_its_advice_works(box):
     said = box.project(init=None).ht("init", *SHARED).stdout
     assert backends(box) == ["cpu", "cu126", "cu130", "rocm7.14", "xpu"]
     assert "held back by cu126, cu130, rocm7.14" in said
-    assert len(box.read().splitlines()) < 30
+    assert len(box.read().splitlines()) < 35
     assert "Nothing to change" in box.ht("init", *SHARED).stdout
 
     advised = re.search(r"`(backends = .*?)`", said)[1]
@@ -118,10 +118,10 @@ def test_the_graph_sets_the_release_and_the_cuda_major(box):
 def test_uv_add_works_or_says_what_does(box):
     box.on("rtx3090").project(init=SHARED).uv("add", "six", "needs-torch", "torchvision")
     assert box.installed["torchvision"] == "0.29.2+cu130"
+    box.uv("remove", "torchvision")  # whose new floor would hold vllm back under plain uv too
     said = box.uv("add", "vllm", status=None).stderr
     assert ("--frozen" in said, "hatch-torch sync" in said) == (True, True)
     assert "vllm" not in box.read()
-    box.uv("remove", "torchvision")
     box.uv("add", "--frozen", "vllm")
     box.ht("sync")
     assert (box.installed["vllm"], box.torch) == ("0.34.0", "2.14.0+cu130")
