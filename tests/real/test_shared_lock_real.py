@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from support import driver, tools
+from support import driver, tools, world
 from support.real_indexes import serve_real_torch
 from support.sandbox import PYTHON
 from support.wheels import RealWheel
@@ -79,6 +79,7 @@ def test_cuda_torch_finds_its_libraries(team, cuda_wheel):
     needed = map(RealWheel, tools.download("cuda-all", f"torch=={driver.CUDA_TORCH}"))
     team.default.pages["simple"] += [wheel for wheel in needed if wheel.name not in served]
     team.index.pages["cu130"] = [RealWheel(labelled(cuda_wheel, team.root.parent))]
+    team.index.pages["cpu"] = world.future(driver.CUDA_TORCH, "cpu")
 
     mate = driver.Driver([driver.RTX_3090]).install(fresh_clone(team, "cu130"))
     mate.uv("sync", "--locked")

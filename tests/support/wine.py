@@ -196,12 +196,6 @@ class WindowsSandbox(Sandbox):
         return self.run(self.script("pip"), *arguments, **options)
 
     @property
-    def installed(self):
-        infos = self.root.glob(".venv/Lib/site-packages/*.dist-info")
-        pairs = (info.name.removesuffix(".dist-info").split("-") for info in infos)
-        return {name.lower().replace("_", "-"): version for name, version in pairs}
-
-    @property
     def record(self):
         (path,) = self.root.glob(".venv/Lib/site-packages/*/extra_metadata/hatch-torch.json")
         return json.loads(path.read_bytes())

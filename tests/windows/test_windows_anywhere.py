@@ -12,9 +12,10 @@ def test_install_by_uv_and_then_by_pip(windows):
     assert windows.torch.startswith("2.12.1+cu12") or windows.torch.startswith("2.12.1+cu13")
 
     only_ours = windows.env["WINEPATH"].rpartition(";")[2]
-    result = windows.ht("install", "--no-verify", HATCH_TORCH_BACKEND="cpu", WINEPATH=only_ours)
+    windows.env.update(HATCH_TORCH_BACKEND="cpu", WINEPATH=only_ours)
+    result = windows.ht("install", "--no-verify", "torch==2.13.0")
     assert "Successfully installed" in result.stderr
-    assert (windows.torch, windows.installed["torchvision"]) == ("2.12.1+cpu", "0.27.1+cpu")
+    assert (windows.torch, windows.installed["torchvision"]) == ("2.13.0+cpu", "0.28.0+cpu")
 
 
 def test_ensure_from_two_processes_and_with_torch_in_use(windows):
@@ -25,7 +26,7 @@ def test_ensure_from_two_processes_and_with_torch_in_use(windows):
     assert sum("Installing torch" in result.stderr for result in results) == 1
     torch = windows.torch
     in_use = "import torch, hatch_torch; print(hatch_torch.ensure('==2.12.1'))"
-    assert "Restart Python" in windows.run(windows.venv(), "-c", in_use).stdout
+    assert "Restart Python" in windows.run(windows.venv(), "-Xutf8", "-c", in_use).stdout
     assert "+cu" in torch and windows.torch == torch
 
 

@@ -32,7 +32,7 @@ def test_the_hook(windows):
 
 
 def test_a_selector(windows):
-    windows.project(init=["--selector"]).uv("sync")
+    windows.project(backend="", init=["--selector"]).uv("sync")
     assert windows.torch == "2.14.1+cu126"
     assert "\\" not in windows.read() + windows.read("uv.lock")  # teammates may be on Linux
     # Python 3.11 reads these in the code page, and some accents would stop it from starting.
@@ -43,7 +43,23 @@ def test_a_selector(windows):
 
 
 def test_a_shared_lock(windows):
-    windows.project(init=["--shared-lock"]).uv("lock")
+    windows.project(["torchvision"], init=["--shared-lock"]).uv("lock")
+    before = windows.files()
+    show = ["run", "--locked", "python", "-c", "import torch; print(torch.__version__)"]
+    assert windows.uv(*show).stdout == "2.14.1+cu126\n"
+    assert windows.installed["torchvision"] == "0.29.2+cu126"
+    assert windows.verify("--static", "--require", "cuda")["record"]["status"] == "pass"
+
+    windows.with_adapters(wine.HYPER_V, nvml=NEW_CARD).ht("sync", "--locked")
+    assert windows.uv(*show).stdout == "2.14.1+cu130\n"
+    windows.forget_environment()
+    assert windows.uv(*show).stdout == "2.14.1+cu130\n"
+    windows.assert_idle(["run", "--locked", "python", "-V"])
+    assert windows.files() == before
+
+
+def test_a_plain_shared_lock(windows):
+    windows.project(init=["--shared-lock", "--plain"]).uv("lock")
     windows.ht("sync", "--locked")
     assert windows.torch.endswith("+cu126")
 
