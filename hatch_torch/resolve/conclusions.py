@@ -49,7 +49,11 @@ def _extension(package: Dependency, match: Match) -> Extension | None:
     # So that no installer moves it on to a release that this build cannot serve.
     for run in extensions.releases_of(package.name):
         if package.version and run.first > package.version and _cannot_serve(run, resolution):
-            return Extension(package.name, f"<{run.first}", package.scopes)
+            # uv settles a bounded package early. Given room, it takes the newest release,
+            # and walks a package that pins this one back to some ancient release with no pin.
+            may_be_pinned = package.needed_by - {PROJECT}
+            bound = f"<={package.version}" if may_be_pinned else f"<{run.first}"
+            return Extension(package.name, bound, package.scopes)
     return None
 
 
@@ -163,9 +167,10 @@ def _second_triton(match: Match) -> Iterator[str]:
     vendors = vendor_triton(resolution.choice.backend, resolution.version)
     askers = match.graph[TRITON].needed_by - {"torch"} if TRITON in match.graph else set()
     if vendors and askers and resolution.machine.os == "linux":
+        how = "" if askers == {PROJECT} else " (in uv, with `override-dependencies`)"
         yield (
             f"{TRITON} is required by {_names(askers)}, and writes over {vendors}, which torch "
-            f"{resolution.choice.label} needs. Drop that requirement: torch brings its own."
+            f"{resolution.choice.label} needs. Drop that requirement{how}: torch brings its own."
         )
 
 

@@ -63,6 +63,7 @@ def test_a_new_environment_or_another_card_is_noticed(team):
     assert imported(team.on("gtx1080")) == "2.14.1+cu126"
     team.forget_environment()
     assert imported(team) == "2.14.1+cu126"
+    team.assert_idle()
     assert imported(team.on("rtx5090")) == "2.14.1+cu130"
     team.ht("use", "cpu")
     assert imported(team) == "2.14.1+cpu"

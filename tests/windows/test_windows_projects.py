@@ -54,6 +54,7 @@ def test_a_shared_lock(windows):
     assert windows.uv(*show).stdout == "2.14.1+cu130\n"
     windows.forget_environment()
     assert windows.uv(*show).stdout == "2.14.1+cu130\n"
+    windows.uv("sync")  # Wine gives a folder's last change as its birth, so .venv looks new again
     windows.assert_idle(["run", "--locked", "python", "-V"])
     assert windows.files() == before
 
