@@ -9,7 +9,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from hatch_torch.base import files
+from hatch_torch.base import files, locking
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.python import running_python
 from hatch_torch.deliver import forward_choice, forward_guards, forward_store
@@ -23,6 +23,8 @@ from hatch_torch.project.forks import Entry, Fork
 from hatch_torch.project.project import Project
 from hatch_torch.project.remembered import remember
 from hatch_torch.resolve.requirements import Requirements
+
+_TURN = "watch/turn"  # under .torch: an empty file to lock
 
 
 class Forwarding(NamedTuple):
@@ -42,11 +44,13 @@ def forward(source: Path, output: str) -> Forwarding:
     if name == "torch":
         forward_guards.check_plan(checkout, command)
 
-    place = forward_store.place_for_stores(root)
-    with contextlib.suppress(OSError, HatchTorchError):  # a container may mount it read-only
-        folder.store(root, ".gitignore", "*\n")
-        folder.watch(root, settings.machine_file)
-    decision = _decide_once(checkout, place, source)
+    # uv builds them all at once, and Windows will not replace a file that another has open.
+    with locking.locked(Path(folder.path(root, _TURN))):
+        place = forward_store.place_for_stores(root)
+        with contextlib.suppress(OSError, HatchTorchError):  # a container may mount it read-only
+            folder.store(root, ".gitignore", "*\n")
+            folder.watch(root, settings.machine_file)
+        decision = _decide_once(checkout, place, source)
     entries = _files_for(name, checkout, decision.backend or "", forwarders.versions_in(root))
     store = forward_store.fill(place, name, entries, checkout.lock, command.invocation)
 
