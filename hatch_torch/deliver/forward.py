@@ -48,7 +48,7 @@ def forward(source: Path, output: str) -> Forwarding:
     with locking.locked(Path(folder.path(root, _TURN))):
         place = forward_store.place_for_stores(root)
         with contextlib.suppress(OSError, HatchTorchError):  # a container may mount it read-only
-            folder.store(root, ".gitignore", "*\n")
+            folder.keep_out_of_git(root)
             folder.watch(root, settings.machine_file)
         decision = _decide_once(checkout, place, source)
     entries = _files_for(name, checkout, decision.backend or "", forwarders.versions_in(root))

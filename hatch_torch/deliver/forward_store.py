@@ -84,7 +84,7 @@ def place_for_stores(root: Path) -> Path:
     if not os.path.lexists(folder.path(root, WATCHED)) or os.path.islink(
         folder.path(root, WATCHED)
     ):
-        folder.store(root, ".gitignore", "*\n")
+        folder.keep_out_of_git(root)
         with contextlib.suppress(FileNotFoundError):
             os.unlink(folder.path(root, WATCHED))
         folder.store(root, WATCHED, "")
@@ -99,7 +99,7 @@ def _watch(root: Path, target: Path) -> bool:
     if not os.access(root, os.W_OK):  # as in a container's bind mount, where /etc/hosts will do
         return True
     try:
-        folder.store(root, ".gitignore", "*\n")
+        folder.keep_out_of_git(root)
         link.parent.mkdir(exist_ok=True)
         new = link.with_name(os.urandom(6).hex())
         new.symlink_to(target)

@@ -36,8 +36,12 @@ def path(root: files.PathLike, name: str = "") -> str:
     return os.path.join(root, FOLDER, *filter(None, name.split("/")))
 
 
-def store(root: files.PathLike, name: str, content: str) -> None:
+def keep_out_of_git(root: files.PathLike) -> None:
     files.write(path(root, ".gitignore"), "*\n")
+
+
+def store(root: files.PathLike, name: str, content: str) -> None:
+    keep_out_of_git(root)
     files.write(path(root, name), content)
 
 
