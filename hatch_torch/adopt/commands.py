@@ -19,6 +19,7 @@ from hatch_torch.adopt import (
 from hatch_torch.adopt.adoption import Adoption
 from hatch_torch.adopt.changes import Changes
 from hatch_torch.adopt.migrate import migrate
+from hatch_torch.adopt.shared_tables import ENVIRONMENTS
 from hatch_torch.base import processes
 from hatch_torch.deliver import origin
 from hatch_torch.project import folder, variants
@@ -74,7 +75,7 @@ def plan_init(
     if present and present is not layout:
         switching.carry_settings(changes, project.with_the_hook, layout)
     if present is not layout:
-        changes.notes += [*_warnings(project, layout, requirement), _EDITORS[layout].ADVICE]
+        changes.notes += [*_warnings(adoption, layout), _EDITORS[layout].ADVICE]
     elif changes.pending():
         own_source.bring_up_to_date(changes, requirement)
     return changes, layout
@@ -112,9 +113,17 @@ def _default_layout(project: Project, *, convert: bool) -> Layout:
     return Layout.HOOK if on_hatchling and is_one_package else Layout.SELECTOR
 
 
-def _warnings(project: Project, layout: Layout, requirement: str) -> Iterator[str]:
+def _warnings(adoption: Adoption, layout: Layout) -> Iterator[str]:
+    project = adoption.project
     if layout is not Layout.IN_PLACE:
-        yield from own_source.warnings(requirement)
+        yield from own_source.warnings(adoption.requirement)
+        if project.get(*ENVIRONMENTS):
+            yield (
+                "Warning: torch's routes split the lock by platform, and tool.uv.environments then "
+                "makes uv ask for a wheel of every package on each one. If `uv lock` finds no "
+                "compatible wheels for a package, require it under a marker for the platforms that "
+                "have one, such as `; sys_platform == 'win32'`."
+            )
     if layout.has_hook and origin.allows_older_python(project.requires_python):
         what = "installing from source" if layout is Layout.HOOK else "`uv sync`"
         yield (

@@ -4,6 +4,7 @@ import pytest
 
 from hatch_torch.base.files import read_toml
 from support.sandbox import HATCHLING
+from support.wheels import StandIn
 
 SELECTOR = "torch-selector/pyproject.toml"
 
@@ -145,3 +146,20 @@ def test_remove_keeps_the_users_own_dependencies_in_the_selector(box):
     assert read_toml(box.root / "pyproject.toml")["dependency-groups"] == {"dev": ["six", "lib"]}
     box.uv("sync")
     assert {"six", "lib"} <= box.installed.keys()
+
+
+@pytest.mark.parametrize("init", [[], ["--selector"], ["--shared-lock"]], ids=str)
+def test_environments_with_a_windows_only_wheel_are_warned_of_and_the_advice_works(box, init):
+    wheel = StandIn("directml", "1", "py3-none-win_amd64")
+    box.write(f"../wheels/{wheel.filename}", wheel.content)
+    systems = " or ".join(f"sys_platform == '{name}'" for name in ("win32", "darwin", "linux"))
+    table = f'[tool.uv]\nfind-links = ["../wheels"]\nenvironments = ["{systems}"]\n'
+    extra = '[project.optional-dependencies]\nwindows = ["directml"]\n'
+    box.on("rtx3090").project(more=extra + table, init=None).uv("lock")
+
+    assert "tool.uv.environments then makes uv ask for a wheel" in box.ht("init", *init).stdout
+    assert "directml" in box.uv("lock", status=None).stderr
+    box.replace('"directml"', "\"directml; sys_platform == 'win32'\"")
+    box.uv("sync")
+    assert "+cu1" in box.torch
+    assert box.locked("directml") == ["1"]
