@@ -110,6 +110,11 @@ def test_a_warning_reaches_a_person(box):
         assert "Warning: onnxruntime-gpu 1.32.0 is built for CUDA" in output
 
 
+def test_the_requirement_that_brings_a_second_triton_is_named(box):
+    said = box.on("rx7900").project(["torch", "triton"], init=None).ht("init").stdout
+    assert "Warning: triton is required by the project, and writes over triton-rocm" in said
+
+
 @pytest.mark.parametrize("installer", ["uv", "uv_pip"])
 @pytest.mark.new_torch
 def test_what_the_torch_index_has_comes_from_there_and_only_when_needed(box, installer):
