@@ -3,20 +3,41 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
+import re
+import shutil
+import stat
+import sys
 from typing import Any
 
 from hatch_torch.base.errors import HatchTorchError
 
 PathLike = str | os.PathLike[str]
 
+MIB = 2**20
+MAX_BYTES = 32 * MIB  # of any file that we read whole
+MAX_DEPTH = 100  # of tables and lists within each other
+_TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
+# These name a stream that is already open, even when a regular file lies behind it.
+_OPEN_STREAM = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+")
 
-def read_bytes(path: PathLike) -> bytes:
+
+def read_bytes(path: PathLike, limit: int = MAX_BYTES) -> bytes:
+    """Read a file or a pipe, and refuse one that holds more than `limit` bytes."""
+    data = bytearray()
     try:
         with open(path, "rb") as file:
-            return file.read()
+            while len(data) <= limit and (chunk := file.read(MIB)):
+                data += chunk
     except OSError as error:
         raise HatchTorchError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(data) > limit:
+        raise HatchTorchError(
+            f"{path} is larger than {limit // MIB} MiB, the limit for such a file. "
+            "Check that it is the right one."
+        )
+    return bytes(data)
 
 
 def read_text(path: PathLike) -> str:
@@ -27,9 +48,40 @@ def read_text(path: PathLike) -> str:
 
 
 def parse_toml(text: str) -> dict[str, Any]:
+    """Parse TOML. Raises ValueError if it is malformed or nested too deeply."""
     import tomli  # unlike tomllib, it reads TOML 1.1, as uv does
 
-    return tomli.loads(text)
+    try:
+        data = tomli.loads(text)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    _check_depth(data)
+    return data
+
+
+def parse_json(text: str | bytes) -> Any:
+    """Parse JSON. Raises ValueError if it is malformed or nested too deeply."""
+    try:
+        data = json.loads(text)
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    _check_depth(data)
+    return data
+
+
+def _check_depth(data: object) -> None:
+    level = [data]
+    for _ in range(MAX_DEPTH + 1):
+        inner: list[object] = []
+        for value in level:
+            if isinstance(value, dict):
+                inner += value.values()
+            elif isinstance(value, list):
+                inner += value
+        if not inner:
+            return
+        level = inner
+    raise ValueError(_TOO_DEEP)
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:
@@ -47,28 +99,69 @@ def dig(data: Any, *keys: str) -> Any:
 
 
 def write(path: PathLike, content: str | bytes) -> None:
-    """Replace a file atomically. Equal content is left alone, since uv watches timestamps."""
+    """Write a file, a pipe or a device. An existing file keeps its owner, mode and links.
+
+    Equal content is left alone, since uv watches timestamps.
+    """
     data = content.encode() if isinstance(content, str) else content
-    target = os.path.realpath(path)
-    mode = None
-    with contextlib.suppress(OSError), open(target, "rb") as existing:
-        if existing.read() == data:
-            return
-        mode = os.stat(target).st_mode
-    temporary = f"{target}.{os.urandom(6).hex()}.tmp"
     try:
-        os.makedirs(os.path.dirname(target), exist_ok=True)
-        with open(temporary, "xb") as file:
+        if _is_a_stream(path):
+            with open(path, "ab") as stream:
+                stream.write(data)
+        elif not _already_holds(path, data):
+            _replace(os.path.realpath(path), data)
+    except OSError as error:
+        raise _unwritable(path, error) from None
+
+
+def _is_a_stream(path: PathLike) -> bool:
+    is_special = os.path.exists(path) and not os.path.isfile(path)
+    return is_special or bool(_OPEN_STREAM.fullmatch(os.path.abspath(path)))
+
+
+def _already_holds(path: PathLike, data: bytes) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return file.read(len(data) + 1) == data
+    except OSError:
+        return False
+
+
+def _replace(target: str, data: bytes) -> None:
+    """Write a whole copy first, so that a full disk leaves the old content as it was."""
+    old = os.stat(target) if os.path.exists(target) else None
+    mode = stat.S_IMODE(old.st_mode) if old else 0o666  # a private file's copy is private too
+    temporary = f"{target}.{os.urandom(6).hex()}.tmp"
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    try:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        if mode is not None:
-            os.chmod(temporary, mode)
-        os.replace(temporary, target)
-    except OSError as error:
+        if old is None or _take_identity(temporary, target, old):
+            os.replace(temporary, target)
+            return
+    finally:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
-        raise _unwritable(path, error) from None
+    with open(target, "r+b") as file:
+        file.write(data)
+        file.truncate()
+
+
+def _take_identity(copy: str, original: str, old: os.stat_result) -> bool:
+    """Give a copy the original's owner and permissions. False if it cannot take its place."""
+    if old.st_nlink > 1 or os.path.ismount(original):
+        return False
+    new = os.stat(copy)
+    if sys.platform != "win32" and (new.st_uid, new.st_gid) != (old.st_uid, old.st_gid):
+        try:
+            os.chown(copy, old.st_uid, old.st_gid)
+        except OSError:  # only root may give a file away
+            return False
+    shutil.copystat(original, copy)
+    os.utime(copy)
+    return True
 
 
 def touch(path: PathLike) -> None:
