@@ -7,7 +7,7 @@ from functools import partial
 
 import pytest
 
-from support import containers, driver, qemu, tools, wine, world
+from support import containers, driver, qemu, strangers, tools, wine, world
 from support.sandbox import BIN, Sandbox, base_environment, machine_file
 from support.server import Index, Server, send
 from support.wheels import RealWheel
@@ -139,7 +139,18 @@ def cuda_wheel(request):
 
 @pytest.fixture(scope="session")
 def default_index(build_tools):
-    index = Index({"simple": [*build_tools, *world.default_page()]}, missing=404)
+    dists = [*build_tools, *world.default_page(), *strangers.strangers_packages()]
+    index = Index({"simple": dists}, missing=404)
+    yield index
+    index.close()
+
+
+@pytest.fixture
+def company(build_tools):
+    """A company's index. /simple has its private packages, and /all has the public ones too."""
+    private = strangers.company_packages()
+    pages = {"simple": private, "all": [*private, *build_tools, *world.default_page()]}
+    index = Index(pages, missing=404)
     yield index
     index.close()
 
@@ -172,8 +183,12 @@ def box(tmp_path, uv_cache, default_index, index, proxy, tool):
     env = base_environment(tmp_path / "home", uv_cache, f"{default_index.url}/simple", proxy.url)
     (tmp_path / "home").mkdir()
     default_index.forget()
+    default_index.names_asked.clear()
     env["HATCH_TORCH_INDEX"] = index.url
-    return Sandbox(tmp_path / "my project", env, tool, index, default_index).on("cpu")
+    box = Sandbox(tmp_path / "my project", env, tool, index, default_index).on("cpu")
+    yield box
+    for default in (default_index, box.default):  # a test may have put in one of its own
+        strangers.assert_no_private_name_was_asked(default)
 
 
 @pytest.fixture

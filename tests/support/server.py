@@ -66,6 +66,7 @@ class Index:
         self.max_age = 0
         self.upload_time = None  # which uv needs under `exclude-newer`
         self.override = None  # a function of the handler that may answer in our place
+        self.names_asked = set()  # of projects' pages. `forget` keeps these.
         self.front = Server(self._page, tls)
         self.store = Server(self._file, tls)
         self.url = self.front.url
@@ -83,9 +84,11 @@ class Index:
         self.store.close()
 
     def _page(self, handler):
+        parts = [part for part in urlsplit(handler.path).path.split("/") if part]
+        if len(parts) == 2:
+            self.names_asked.add(parts[1])
         if self.override and self.override(handler) is not False:
             return
-        parts = [part for part in urlsplit(handler.path).path.split("/") if part]
         if not parts:
             links = [f'<a href="{folder}/">{folder}</a>' for folder in self.pages]
         elif parts[0] == "files":
