@@ -16,8 +16,9 @@ from hatch_torch.base.tools import uv_on_hand
 from hatch_torch.environment.environment import Environment
 from hatch_torch.install.installers import Command, Installer, InstallPlan, Pip, UvPip
 from hatch_torch.install.order import Order
+from hatch_torch.project.requirements_file import write_lines
 from hatch_torch.project.settings import UV_BACKEND, Settings
-from hatch_torch.project.wishlist import Wish, Wishlist, write_lines
+from hatch_torch.project.wishlist import Wish, Wishlist
 
 logger = logging.getLogger(__name__)
 

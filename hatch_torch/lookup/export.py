@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,27 +16,32 @@ import tomlkit
 
 from hatch_torch.base import processes
 from hatch_torch.base.errors import HatchTorchError
-from hatch_torch.base.files import dig, parse_toml, read_toml
+from hatch_torch.base.files import dig, read_toml
 from hatch_torch.base.log import redacted
 from hatch_torch.base.tools import uv_on_hand
 from hatch_torch.base.variables import is_set
+from hatch_torch.catalog.stack import STACK
 from hatch_torch.deliver import in_place, shared_lock
-from hatch_torch.lookup.pylock import Line, LineWriter, Package, applying
+from hatch_torch.lookup.exported import ExportedPackage, Line, LineWriter, read_export
 from hatch_torch.model import markers
 from hatch_torch.model.needs import name_of
 from hatch_torch.model.results import PYPI
 from hatch_torch.model.routes import Route
 from hatch_torch.project import forks, forwarders
 from hatch_torch.project.checkout import Checkout
+from hatch_torch.project.installer_settings import uv_settings
 from hatch_torch.project.layout import OWN_NAMES, SELECTOR_FOLDER, Layout
 from hatch_torch.project.lock import Lock
 from hatch_torch.project.project import Project
 from hatch_torch.project.python import project_python
 from hatch_torch.project.settings import parse_backend
+from hatch_torch.project.uv_config import read_config
 from hatch_torch.resolve import of_project
+from hatch_torch.resolve.cutoff import Cutoff
 from hatch_torch.resolve.graph import scratch
 from hatch_torch.resolve.locked import locked_choice
 from hatch_torch.resolve.pinning import Pin, pin_for, pins_for
+from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.resolver import Resolver
 
 _SECONDS = 900
@@ -66,13 +74,15 @@ class Exporter:
 
     def export(self) -> Export:
         with tempfile.TemporaryDirectory() as folder:
-            packages = applying(self._packages(Path(folder)), self._marker_values())
-            packages = [p for p in packages if not ("directory" in p and p["name"] in OWN_NAMES)]
-            self._note_folders([p["name"] for p in packages if "directory" in p])
+            exported = self._packages(Path(folder))
+            packages = read_export(exported, self.root, self._marker_values())
+            packages = [p for p in packages if not (p.is_folder and p.name in OWN_NAMES)]
+            self._note_folders([p.name for p in packages if p.is_folder])
             machine, offline = self.checkout.machine, self.checkout.settings.offline
-            writer = LineWriter(machine, self.root, self._has_own_index, offline=offline)
-            lines = [writer.line(p) for p in packages if "directory" not in p]
-        torch = "".join(f", torch {p['version']}" for p in packages if p["name"] == "torch")
+            with_hashes = "--no-hashes" not in self.arguments
+            writer = LineWriter(machine, self._has_own_index, offline, with_hashes)
+            lines = [writer.line(p) for p in packages if not p.is_folder]
+        torch = "".join(f", torch {p.version}" for p in packages if p.name == "torch")
         header = (
             f"# By `hatch-torch export`, for {machine.platform}, Python {machine.python}{torch}."
         )
@@ -87,8 +97,8 @@ class Exporter:
             values.update(forks.values_of(choice.backend if choice else ""))
         return values
 
-    def _packages(self, folder: Path) -> list[Package]:
-        """For every platform. `folder` is for scratch files."""
+    def _packages(self, folder: Path) -> str:
+        """Return uv's export, which is for every platform. `folder` is for scratch files."""
         checkout = self.checkout
         if self.project.layout is Layout.SHARED_LOCK:
             self._bring_the_lock_up_to_date()
@@ -116,14 +126,17 @@ class Exporter:
 
     def _uv_export(
         self, options: Sequence[str], variables: Mapping[str, str | None] | None = None
-    ) -> list[Package]:
-        command = ["export", *self.arguments, *options, "--format=pylock.toml", "--no-emit-project"]
+    ) -> str:
+        # The hashes tell two indexes' packages apart, even if they are not to be written.
+        arguments = [word for word in self.arguments if word != "--no-hashes"]
+        command = ["export", *arguments, *options, "--format=requirements.txt", "--no-emit-project"]
+        command.append("--color=never")
         command += self._the_member_here()
         if "hatch-torch" not in map(name_of, self.project.workspace.dependencies):
             command.append("--prune=hatch-torch")
-        return list(parse_toml(_uv(command, self.root, variables or {})).get("packages", []))
+        return _uv(command, self.root, variables or {})
 
-    def _for_another_backend(self, folder: Path) -> list[Package]:
+    def _for_another_backend(self, folder: Path) -> str:
         """A lock has one backend for a platform, so a scratch copy is locked with this one."""
         checkout, project = self.checkout, self.project
         if {"--locked", "--frozen"} & set(self.arguments):
@@ -158,7 +171,10 @@ class Exporter:
         resolver = Resolver.of(checkout.settings, may_fall_back=False)
         locked = checkout.locked("torch")
         same = locked and resolver.attempt(requirements.within(f"=={locked.public}"), machine)
-        resolution = same if same and not same.faults else resolver.resolve(requirements, machine)
+        if same and not same.faults:
+            resolution = same
+        else:
+            resolution = resolver.resolve(self._within_the_cutoff(requirements), machine)
         if resolution.choice.index_url != PYPI and not resolution.is_listed:
             raise HatchTorchError(
                 f"Offline, so {resolution.choice.label} cannot be looked up. Connect."
@@ -167,6 +183,22 @@ class Exporter:
         pins = pins_for(resolution, resolution.request.companions)
         limits = [Pin(name, spec) for name, spec in resolution.limits.items()]
         return [*pins.values(), *map(pin_for, resolution.extensions), *limits]
+
+    def _within_the_cutoff(self, requirements: Requirements) -> Requirements:
+        """Hold the stack to the releases that `exclude-newer` allows."""
+        installer = uv_settings(find_uv(), read_config(self.root))
+        flags = []
+        for word, following in pairwise([*self.arguments, ""]):
+            if word.startswith("--exclude-newer"):
+                flags.append(word if "=" in word else f"{word}={following}")
+        installer = replace(
+            installer,
+            options=[f"--project={self.root}", *flags],
+            has_cutoff=installer.has_cutoff or bool(flags),
+        )
+        cutoff = Cutoff(installer, sys.executable, offline=self.checkout.settings.offline)
+        names = [name for name in STACK if name == "torch" or self.checkout.lock.is_needed(name)]
+        return requirements.holding(cutoff.limits(names))
 
     def _the_member_here(self) -> list[str]:
         """As uv would take it from the current folder."""
@@ -179,14 +211,14 @@ class Exporter:
         )
         return [f"--package={member.name}" for member in inside][:1]
 
-    def _has_own_index(self, package: Package) -> bool:
+    def _has_own_index(self, package: ExportedPackage) -> bool:
         tables = forwarders.indexes_in(self.project.workspace.root)
         for member in self.project.family:
             tables += member.get("tool", "uv", "index") or []
         declared = (str(dig(table, "url")).rstrip("/") for table in tables)
-        route = self._route.get(package["name"])
-        is_declared = str(package.get("index")).rstrip("/") in declared
-        return is_declared or route.index is not None or "+" in package["version"]
+        route = self._route.get(package.name)
+        is_declared = str(package.index).rstrip("/") in declared
+        return is_declared or route.index is not None or "+" in package.version
 
     @cached_property
     def _route(self) -> Route:
@@ -213,13 +245,17 @@ class Exporter:
         return [line.requirement for line in lines]
 
 
-def _uv(arguments: Sequence[str], folder: Path, variables: Mapping[str, str | None]) -> str:
-    """A variable that is None is unset."""
+def find_uv() -> str:
     uv = uv_on_hand()
     if not uv:
         raise HatchTorchError("uv is not on PATH. Install it, for example with `pip install uv`.")
+    return uv
+
+
+def _uv(arguments: Sequence[str], folder: Path, variables: Mapping[str, str | None]) -> str:
+    """A variable that is None is unset."""
     env = {name: value for name, value in {**os.environ, **variables}.items() if value is not None}
-    result = processes.capture([uv, *arguments], cwd=folder, env=env, seconds=_SECONDS)
+    result = processes.capture([find_uv(), *arguments], cwd=folder, env=env, seconds=_SECONDS)
     if result.returncode:
         raise HatchTorchError(redacted(f"`uv {arguments[0]}` failed.\n{result.stderr.strip()}"))
     return result.stdout

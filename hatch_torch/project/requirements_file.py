@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -90,6 +90,12 @@ def read_requirements(
     reader = _Reader(fetch)
     reader.read(source, as_constraints=as_constraints)
     return reader.found
+
+
+def write_lines(path: Path, lines: Iterable[object]) -> str:
+    """Write a scratch requirements file. The BOM keeps pip from taking the locale's encoding."""
+    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8-sig")
+    return str(path)
 
 
 def source_named(name: str, included_by: Source = Path()) -> Source:

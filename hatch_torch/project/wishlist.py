@@ -256,9 +256,3 @@ def _leave_torch_its_libraries(wishlist: Wishlist) -> None:
 
 def _names(wishes: Iterable[Wish]) -> str:
     return ", ".join(sorted({wish.name for wish in wishes}))
-
-
-def write_lines(path: Path, lines: Iterable[object]) -> str:
-    """A scratch requirements file. The BOM keeps pip from reading it in the locale's encoding."""
-    path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8-sig")
-    return str(path)

@@ -1,7 +1,10 @@
 """`hatch-torch export`, and what plain pip and uv make of it."""
 
+from contextlib import closing
+
 import pytest
 
+from support import dates
 from support.wheels import StandIn
 
 NEEDS = ["torch>=2.4", "torchaudio", "needs-vision"]  # the index lists torchaudio with no hash
@@ -98,3 +101,18 @@ def test_a_failure_keeps_the_earlier_file(box):
     ):
         assert message in box.ht("export", "-o", "out.txt", *arguments, status=1).stderr
     assert box.read("out.txt") == "earlier"
+
+
+def test_only_the_exported_wheel_is_downloaded_for_its_hash(box):
+    box.on("gtx1080").project(NEEDS).uv("lock")
+    for arguments, count in ((["--no-hashes"], 0), ([], 1)):
+        box.index.forget()
+        text = box.ht("export", "--frozen", "-o", "/dev/stdout", *arguments).stdout
+        assert "torchaudio @ " in text and ("--hash" in text) == bool(count)
+        assert len([path for path in box.index.requests if path.endswith(".whl")]) == count
+
+
+def test_another_backend_stays_within_exclude_newer(box):
+    with closing(dates.date_the_releases(box)):
+        box.project(more=f'[tool.uv]\nexclude-newer = "{dates.CUTOFF}"\n')
+        assert "torch 2.12.1+cu126" in box.ht("export", "--backend", "cu126").stdout

@@ -65,6 +65,7 @@ class Index:
         self.ranges = True
         self.max_age = 0
         self.upload_time = None  # which uv needs under `exclude-newer`
+        self.upload_times = {}  # of single files, by name
         self.override = None  # a function of the handler that may answer in our place
         self.names_asked = set()  # of projects' pages. `forget` keeps these.
         self.front = Server(self._page, tls)
@@ -112,8 +113,8 @@ class Index:
         more = ""
         if self.sidecars and dist.filename.endswith(".whl"):
             more = f' data-core-metadata="sha256={hashlib.sha256(dist.metadata).hexdigest()}"'
-        if self.upload_time:
-            more += f' data-upload-time="{self.upload_time}"'
+        if uploaded := self.upload_times.get(dist.filename, self.upload_time):
+            more += f' data-upload-time="{uploaded}"'
         if folder == "simple" and dist.python:
             more += f' data-requires-python="{dist.python.replace(">", "&gt;")}"'
         return f'<a href="{href}"{more}>{dist.filename}</a>'

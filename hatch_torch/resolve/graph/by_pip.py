@@ -24,7 +24,7 @@ from hatch_torch.catalog.stack import STACK
 from hatch_torch.environment.package import Package
 from hatch_torch.model.routes import Slot
 from hatch_torch.model.versions import allows, intersect, without_local
-from hatch_torch.project.wishlist import write_lines
+from hatch_torch.project.requirements_file import write_lines
 from hatch_torch.resolve.graph.declared import Declared, Line, parse_lines
 from hatch_torch.resolve.graph.types import PROJECT, Dependency, Graph, Limits, Unresolved
 

@@ -29,8 +29,9 @@ from hatch_torch.model.backends import named_in
 from hatch_torch.model.needs import name_of
 from hatch_torch.model.routes import Slot
 from hatch_torch.model.versions import intersect, without_local
+from hatch_torch.project.requirements_file import write_lines
 from hatch_torch.project.settings import UV_BACKEND
-from hatch_torch.project.wishlist import Wishlist, write_lines
+from hatch_torch.project.wishlist import Wishlist
 from hatch_torch.resolve.graph.declared import Declared
 from hatch_torch.resolve.graph.types import PROJECT, Dependency, Graph, Limits, Unresolved
 

@@ -1,0 +1,195 @@
+"""Which installer serves an environment, and the user's settings for it that bear on a plan."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.tools import uv_on_hand
+from hatch_torch.base.variables import is_set
+from hatch_torch.environment import pip_config
+from hatch_torch.environment.environment import Environment
+from hatch_torch.index.folders import local_path
+from hatch_torch.project import uv_config
+from hatch_torch.project.settings import UV_BACKEND
+
+_CUTOFF_KEYS = ("exclude-newer", "exclude-newer-package")
+# How pip reaches its index, and the variables that tell uv the same.
+_CONNECTION = {
+    "trusted-host": "UV_INSECURE_HOST",
+    "cert": "SSL_CERT_FILE",
+    "client-cert": "SSL_CLIENT_CERT",
+    "proxy": "ALL_PROXY",
+}
+
+
+@dataclass(frozen=True)
+class PackageSources:
+    """Where an installer is set to look for packages. The URLs may hold credentials."""
+
+    default: Sequence[str] = ()  # in place of PyPI; the first counts
+    extra: Sequence[str] = ()
+    find_links: Sequence[str] = ()
+    no_index: bool = False
+
+    def __bool__(self) -> bool:
+        return bool(self.default or self.extra or self.find_links or self.no_index)
+
+    @property
+    def indexes(self) -> list[str]:
+        return [*self.default[:1], *self.extra]
+
+
+@dataclass(frozen=True)
+class InstallerSettings:
+    uv: str | None  # None where pip installs
+    sources: PackageSources = PackageSources()
+    options: Sequence[str] = ()  # for each command that resolves
+    variables: Mapping[str, str] = field(default_factory=dict)  # likewise
+    constraint_files: Sequence[str] = ()
+    constraints: Sequence[str] = ()
+    requires_hashes: bool = False
+    has_cutoff: bool = False  # files that were uploaded after some date are hidden
+    redirection: str | None = None  # a setting that installs somewhere else
+    unheeded_index: str | None = None  # one that only pip is set to, in an environment of pip's
+
+    def child_variables(self, *, offline: bool) -> dict[str, str]:
+        """Return the whole set of variables for the installer's process."""
+        variables = {**os.environ, **self.variables}
+        variables.pop(UV_BACKEND, None)  # or uv would ask the PyTorch index for other names too
+        if offline:
+            variables.update(UV_OFFLINE="1", PIP_NO_INDEX="1")
+        return variables
+
+    def check_destination(self) -> None:
+        """Refuse an install whose packages the environment could not import."""
+        if self.redirection:
+            raise HatchTorchError(
+                f"{self.redirection} would put the packages outside the environment, where torch "
+                "cannot be checked. Remove that setting, or run the installer yourself."
+            )
+
+
+def find_installer(environment: Environment, *, keep_to_pip: bool = False) -> InstallerSettings:
+    """Choose uv where there is one, unless only pip has been told where packages come from.
+
+    With `keep_to_pip`, pip also goes on serving an environment that it filled.
+    """
+    uv = uv_on_hand()
+    pip_options = pip_config.read_options("install", prefix=environment.prefix)
+    pip = _pip_settings(pip_options)
+    if not uv:
+        return pip
+    config = uv_config.read_config(Path(os.environ.get("UV_PROJECT", "")))
+    settings = uv_settings(uv, uv_config.for_uv_pip(config))
+    if pip.sources and not settings.sources:
+        has_pip = "pip" in environment.packages
+        return pip if has_pip else _with_pips_sources(settings, pip.sources, pip_options)
+    if environment.installer != "pip":
+        return settings
+    uv_indexes = set(map(_address, settings.sources.indexes))
+    pip_indexes = set(map(_address, pip.sources.indexes))
+    if keep_to_pip and uv_indexes <= pip_indexes:
+        return pip
+    return replace(settings, unheeded_index=min(pip_indexes - uv_indexes, default=None))
+
+
+def uv_settings(uv: str, config: uv_config.Table) -> InstallerSettings:
+    """Read uv's variables together with `config`. A malformed value is left for uv to report."""
+    indexes = [i for i in _items(config, "index", dict) if not i.get("explicit")]
+    default = _words("UV_DEFAULT_INDEX") + _words("UV_INDEX_URL")
+    default += [str(index.get("url")) for index in indexes if index.get("default")]
+    extra = _words("UV_INDEX") + _words("UV_EXTRA_INDEX_URL")
+    extra += [str(index.get("url")) for index in indexes if not index.get("default")]
+    find_links = [place for place in os.environ.get("UV_FIND_LINKS", "").split(",") if place]
+    sources = PackageSources(
+        default + _items(config, "index-url", str),
+        extra + _items(config, "extra-index-url", str),
+        find_links + _items(config, "find-links", str),
+        no_index=config.get("no-index") is True,
+    )
+    cutoffs = (os.environ.get("UV_EXCLUDE_NEWER"), *map(config.get, _CUTOFF_KEYS))
+    redirections = [f"uv's `{key}` setting" for key in ("target", "prefix") if key in config]
+    return InstallerSettings(
+        uv,
+        sources,
+        constraint_files=_words("UV_CONSTRAINT"),
+        constraints=_items(config, "constraint-dependencies", str),
+        requires_hashes=is_set("UV_REQUIRE_HASHES") or config.get("require-hashes") is True,
+        has_cutoff=any(cutoffs),
+        redirection=next(iter(redirections), None),
+    )
+
+
+def _pip_settings(options: Mapping[str, str]) -> InstallerSettings:
+    def words(name: str) -> list[str]:
+        return options.get(name, "").split()
+
+    def is_on(name: str) -> bool:
+        return options.get(name, "").lower() in pip_config.TRUE
+
+    sources = PackageSources(
+        words("index-url") or words("pypi-url"),
+        words("extra-index-url"),
+        [os.path.expanduser(place) for place in words("find-links")],
+        no_index=is_on("no-index"),
+    )
+    elsewhere = [f"pip's `{key}` setting" for key in ("target", "prefix", "root") if key in options]
+    return InstallerSettings(
+        None,
+        sources,
+        constraint_files=words("constraint"),
+        requires_hashes=is_on("require-hashes"),
+        has_cutoff="uploaded-prior-to" in options,
+        redirection=next(iter(elsewhere), None),
+    )
+
+
+def _with_pips_sources(
+    settings: InstallerSettings, sources: PackageSources, pip_options: Mapping[str, str]
+) -> InstallerSettings:
+    """Tell uv where pip would look. Variables keep any credentials out of files and logs."""
+    # pip passes over a folder that is not there, and uv stops.
+    find_links = [place for place in sources.find_links if _may_exist(place)]
+    variables = {
+        "UV_DEFAULT_INDEX": " ".join(sources.default[:1]),
+        "UV_EXTRA_INDEX_URL": " ".join(sources.extra),
+        "UV_FIND_LINKS": ",".join(find_links),
+    }
+    for option, variable in _CONNECTION.items():
+        if variable not in os.environ:
+            variables[variable] = " ".join(pip_options.get(option, "").split())
+    return replace(
+        settings,
+        sources=sources,
+        options=["--no-index"] if sources.no_index else [],
+        variables={name: value for name, value in variables.items() if value},
+    )
+
+
+def _may_exist(place: str) -> bool:
+    return bool(re.match(r"https?://", place)) or os.path.exists(local_path(place) or place)
+
+
+def _address(url: str) -> str:
+    """Reduce an index's URL to what tells it from another, without its name or credentials."""
+    try:
+        parts = urlsplit(re.sub(r"^[\w.-]+=", "", url))
+    except ValueError:
+        return ""
+    return parts.netloc.rpartition("@")[2] + parts.path.rstrip("/")
+
+
+def _words(variable: str) -> list[str]:
+    return os.environ.get(variable, "").split()
+
+
+def _items(config: uv_config.Table, key: str, kind: type) -> list[Any]:
+    value = config.get(key)
+    return [item for item in (value if isinstance(value, list) else [value]) if type(item) is kind]
