@@ -18,7 +18,6 @@ from hatch_torch.base import files, processes
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.log import redacted
 from hatch_torch.base.python import running_python
-from hatch_torch.base.tools import uv_on_hand
 from hatch_torch.deliver.invocation import Invocation
 from hatch_torch.environment.package import FORWARDED
 from hatch_torch.index.folders import local_path
@@ -26,6 +25,7 @@ from hatch_torch.model import record
 from hatch_torch.project import folder, forwarders
 from hatch_torch.project.forks import Entry
 from hatch_torch.project.lock import Lock
+from hatch_torch.uv.runner import uv_on_hand
 
 ENVIRONMENT_VARIABLE = "UV_PROJECT_ENVIRONMENT"
 WATCHED = "watch/environment"  # under .torch: a link to a file that lasts as long as the stores

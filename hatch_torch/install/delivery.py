@@ -12,13 +12,13 @@ from pathlib import Path
 
 from hatch_torch.base import processes
 from hatch_torch.base.errors import HatchTorchError
-from hatch_torch.base.tools import uv_on_hand
 from hatch_torch.environment.environment import Environment
 from hatch_torch.install.installers import Command, Installer, InstallPlan, Pip, UvPip
 from hatch_torch.install.order import Order
 from hatch_torch.project.requirements_file import write_lines
 from hatch_torch.project.settings import UV_BACKEND, Settings
 from hatch_torch.project.wishlist import Wish, Wishlist
+from hatch_torch.uv.runner import uv_on_hand
 
 logger = logging.getLogger(__name__)
 

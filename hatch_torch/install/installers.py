@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Protocol
 
 from hatch_torch.base.errors import HatchTorchError
-from hatch_torch.base.tools import uv_on_hand
 from hatch_torch.environment.environment import Environment
 from hatch_torch.resolve.pinning import Pin
+from hatch_torch.uv.runner import uv_on_hand
 
 Command = list[str]
 

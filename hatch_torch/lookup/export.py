@@ -18,7 +18,6 @@ from hatch_torch.base import processes
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.files import dig, read_toml
 from hatch_torch.base.log import redacted
-from hatch_torch.base.tools import uv_on_hand
 from hatch_torch.base.variables import is_set
 from hatch_torch.catalog.stack import STACK
 from hatch_torch.deliver import in_place, shared_lock
@@ -43,6 +42,7 @@ from hatch_torch.resolve.locked import locked_choice
 from hatch_torch.resolve.pinning import Pin, pin_for, pins_for
 from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.resolver import Resolver
+from hatch_torch.uv.runner import uv_on_hand
 
 _SECONDS = 900
 

@@ -11,13 +11,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from hatch_torch.base.errors import HatchTorchError
-from hatch_torch.base.tools import uv_on_hand
 from hatch_torch.base.variables import is_set
 from hatch_torch.environment import pip_config
 from hatch_torch.environment.environment import Environment
 from hatch_torch.index.folders import local_path
 from hatch_torch.project import uv_config
 from hatch_torch.project.settings import UV_BACKEND
+from hatch_torch.uv.runner import uv_on_hand
 
 _CUTOFF_KEYS = ("exclude-newer", "exclude-newer-package")
 # How pip reaches its index, and the variables that tell uv the same.

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from hatch_torch.base import processes
 from hatch_torch.base.errors import HatchTorchError
-from hatch_torch.base.tools import uv_on_hand
 from hatch_torch.environment.discover import find_environment
 from hatch_torch.environment.environment import Environment
 from hatch_torch.project.project import Project
+from hatch_torch.uv.runner import uv_on_hand
 
 
 def project_python(project: Project, asked: str | None = None) -> str | None:

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 
-from hatch_torch.base.tools import uv_on_hand
 from hatch_torch.project.lock import Lock
 from hatch_torch.project.project import Project
 from hatch_torch.project.settings import Settings
@@ -17,6 +16,7 @@ from hatch_torch.resolve.graph.declared import Declared
 from hatch_torch.resolve.graph.types import Dependencies
 from hatch_torch.resolve.prebuilt import Sources
 from hatch_torch.resolve.requirements import Requirements
+from hatch_torch.uv.runner import uv_on_hand
 
 
 def for_lock(

@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 
 from hatch_torch.base.errors import IndexFailure, Refusal
-from hatch_torch.base.tools import uv_on_hand
 from hatch_torch.catalog.stack import COMPANIONS, STACK
 from hatch_torch.environment.environment import Environment
 from hatch_torch.environment.installed_torch import Torch
@@ -27,6 +26,7 @@ from hatch_torch.resolve.graph.types import Dependencies, Graph, Unresolved
 from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.resolver import Resolution, Resolver
 from hatch_torch.resolve.torch_index import TorchIndex
+from hatch_torch.uv.runner import uv_on_hand
 
 
 def machine_for(environment: Environment, settings: Settings) -> Machine:

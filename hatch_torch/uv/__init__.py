@@ -1,0 +1,1 @@
+"""All that hatch-torch knows about uv: its command line, its lock, and how to run it."""

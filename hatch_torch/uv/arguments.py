@@ -1,0 +1,240 @@
+"""Read a uv command line as uv does."""
+
+from __future__ import annotations
+
+import enum
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from hatch_torch.base.variables import is_set
+from hatch_torch.model.needs import name_of
+
+
+class Effect(enum.Flag):
+    """What a flag bears on, which decides whether a second uv that we start must get it too."""
+
+    NONE = 0
+    RESOLVING = enum.auto()
+    INSTALLING = enum.auto()
+    UPGRADING = enum.auto()
+    FETCHING = RESOLVING | INSTALLING
+
+
+def _table(text_by_effect: dict[Effect, str]) -> dict[str, Effect]:
+    return {flag: effect for effect, text in text_by_effect.items() for flag in text.split()}
+
+
+# Every flag that takes a value. A test compares this with the help of the uv that is installed.
+FLAGS_WITH_VALUES = _table(
+    {
+        Effect.FETCHING: """
+            --allow-insecure-host --cache-dir --cert --config-file --default-index
+            --extra-index-url --find-links --index --index-strategy --index-url --keyring-provider
+            --python-preference --tls-ca-store --trusted-host --config-setting --config-settings
+            --config-settings-package --no-binary-package --no-build-package
+            --no-build-isolation-package --preview-features --refresh-package
+        """,
+        Effect.RESOLVING: """
+            --exclude-newer --exclude-newer-package --fork-strategy --no-sources-package
+            --prerelease --prerelease-package --resolution
+        """,
+        Effect.INSTALLING: "--link-mode --python-platform",
+        Effect.UPGRADING: "--upgrade-group --upgrade-package",
+        Effect.NONE: """
+            --annotation-style --bounds --branch --build-constraint --build-constraints --bump
+            --color --constraint --constraints --custom-compile-command --depth --directory
+            --editable --env-file --exclude --excludes --extra --format --from --group --ignore
+            --ignore-until-fixed --marker --no-binary --no-editable-package --no-emit-package
+            --no-extra --no-group --no-install-package --only-binary --only-emit-package
+            --only-group --only-install-package --optional --out-dir --output-file --output-format
+            --override --overrides --package --prefix --project --prune --python --python-version
+            --reinstall-package --requirement --requirements --rev --script --service-format
+            --service-url --tag --target --torch-backend --with --with-editable
+            --with-executables-from --with-requirements
+        """,
+    }
+)
+# Any flag in neither table is a switch that bears on nothing of ours.
+_SWITCHES = _table(
+    {
+        Effect.FETCHING: """
+            --managed-python --native-tls --no-binary --no-build --no-cache --no-config --no-index
+            --no-managed-python --no-python-downloads --offline --preview --refresh --system-certs
+        """,
+        Effect.RESOLVING: "--no-sources",
+        Effect.INSTALLING: "--compile-bytecode",
+        Effect.UPGRADING: "--upgrade",
+    }
+)
+_SHORT = {
+    "C": "--config-setting",
+    "P": "--upgrade-package",
+    "U": "--upgrade",
+    "b": "--build-constraints",
+    "c": "--constraints",
+    "d": "--depth",
+    "e": "--editable",
+    "f": "--find-links",
+    "i": "--index-url",
+    "m": "--module",
+    "n": "--no-cache",
+    "o": "--output-file",
+    "p": "--python",
+    "q": "--quiet",
+    "r": "--requirements",
+    "s": "--script",
+    "t": "--target",
+    "v": "--verbose",
+    "w": "--with",
+}
+_PATHS = ("--cache-dir", "--cert", "--config-file", "--find-links")
+_WITH_SUBCOMMANDS = ("pip", "tool", "python", "workspace", "cache", "self", "auth")
+_RUNS_A_PROGRAM = ("run", "tool run")
+
+
+class Option(NamedTuple):
+    flag: str  # in its long form
+    value: str | None = None
+
+    def __str__(self) -> str:
+        return self.flag if self.value is None else f"{self.flag}={self.value}"
+
+    @property
+    def effect(self) -> Effect:
+        table = _SWITCHES if self.value is None else FLAGS_WITH_VALUES
+        return table.get(self.flag, Effect.NONE)
+
+
+@dataclass(frozen=True)
+class UvArguments:
+    subcommand: str = ""  # such as "sync" or "pip install"; empty if it is not known
+    options: tuple[Option, ...] = ()
+    operands: tuple[str, ...] = ()  # for `run`, the program and its own arguments
+    started_in: Path = Path()
+
+    @classmethod
+    def parse(cls, words: Sequence[str], started_in: Path = Path()) -> UvArguments:
+        """Read the words that follow `uv`."""
+        subcommand = ""
+        options: list[Option] = []
+        operands: list[str] = []
+        remaining = iter(words)
+        for word in remaining:
+            if word == "--":
+                operands += remaining
+            elif word.startswith("--"):
+                options.append(_long_option(word, remaining, subcommand))
+            elif word.startswith("-") and word != "-":
+                options += _short_options(word, remaining, subcommand)
+            elif not subcommand or subcommand in _WITH_SUBCOMMANDS:
+                subcommand = f"{subcommand} {word}".strip()
+            elif subcommand in _RUNS_A_PROGRAM:
+                operands += [word, *remaining]
+            else:
+                operands.append(word)
+        return cls(subcommand, tuple(options), tuple(operands), started_in)
+
+    def has(self, *flags: str) -> bool:
+        """Return whether any of these flags, in their long forms, was given."""
+        return any(option.flag in flags for option in self.options)
+
+    def values(self, *flags: str) -> list[str]:
+        """Return every value that was given to these flags."""
+        given = (option.value for option in self.options if option.flag in flags)
+        return [value for value in given if value is not None]
+
+    def value(self, flag: str) -> str | None:
+        """Return a flag's last value, which is the one that uv takes."""
+        return next(reversed(self.values(flag)), None)
+
+    @property
+    def directory(self) -> Path:
+        """The folder that uv changes to, and from which it reads relative paths."""
+        return self.started_in / (self.value("--directory") or os.environ.get("UV_WORKING_DIR", ""))
+
+    @property
+    def project_folder(self) -> Path:
+        """The folder in which uv starts to look for a project."""
+        return self.directory / (self.value("--project") or os.environ.get("UV_PROJECT", ""))
+
+    @property
+    def python(self) -> str | None:
+        return self.value("--python")
+
+    @property
+    def offline(self) -> bool:
+        return self.has("--offline", "--no-index")
+
+    @property
+    def uses_the_lock(self) -> bool:
+        """Whether this is one of the commands for projects, unlike `uv pip` and `uv tool`."""
+        family = self.subcommand.partition(" ")[0]
+        return family not in ("", "pip", "tool", "build")
+
+    @property
+    def frozen(self) -> bool:
+        """Whether uv takes the lock as it is, without a look at the project's requirements."""
+        return self.has("--frozen", "--check-exists") or is_set("UV_FROZEN")
+
+    @property
+    def only_looks(self) -> bool:
+        """Whether uv is to report on what it would do, and change nothing."""
+        return self.has("--dry-run", "--check")
+
+    @property
+    def may_write_lock(self) -> bool:
+        return not (self.frozen or self.only_looks or self.has("--locked") or is_set("UV_LOCKED"))
+
+    @property
+    def upgrades(self) -> bool:
+        return any(option.effect is Effect.UPGRADING for option in self.options)
+
+    def upgrades_package(self, name: str) -> bool:
+        return self.has("--upgrade") or name in map(name_of, self.values("--upgrade-package"))
+
+    def reinstalls(self, name: str) -> bool:
+        return self.has("--reinstall") or name in map(name_of, self.values("--reinstall-package"))
+
+    def options_for(self, effects: Effect) -> list[str]:
+        """Return the options with any of these effects, spelled to work from any folder."""
+        words = []
+        for option in self.options:
+            if not option.effect & effects:
+                continue
+            if option.flag in _PATHS and option.value and "://" not in option.value:
+                option = Option(option.flag, os.path.abspath(self.directory / option.value))
+            words.append(str(option))
+        return words
+
+    @property
+    def lock_options(self) -> list[str]:
+        """The options with which `uv lock` resolves as this command does."""
+        return self.options_for(Effect.RESOLVING | Effect.UPGRADING)
+
+
+def _takes_a_value(flag: str, subcommand: str) -> bool:
+    if flag in ("--no-binary", "--editable"):  # the commands for projects have these as switches
+        return subcommand.startswith(("pip", "tool"))
+    if flag == "--script":
+        return subcommand != "run"
+    return flag in FLAGS_WITH_VALUES
+
+
+def _long_option(word: str, remaining: Iterator[str], subcommand: str) -> Option:
+    flag, equals, value = word.partition("=")
+    if equals:
+        return Option(flag, value)
+    return Option(flag, next(remaining, "") if _takes_a_value(flag, subcommand) else None)
+
+
+def _short_options(word: str, remaining: Iterator[str], subcommand: str) -> Iterator[Option]:
+    """Read a run of letters such as -qU. The first that takes a value takes the rest of it."""
+    for position, letter in enumerate(word[1:], start=2):
+        flag = "--marker" if (letter, subcommand) == ("m", "add") else _SHORT.get(letter, "")
+        if _takes_a_value(flag, subcommand):
+            yield Option(flag, word[position:].removeprefix("=") or next(remaining, ""))
+            return
+        yield Option(flag or f"-{letter}")

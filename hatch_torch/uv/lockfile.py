@@ -1,0 +1,255 @@
+"""Read uv.lock, and walk it for one platform and Python."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from packaging.markers import Marker
+
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.files import dig, parse_toml, read_text
+from hatch_torch.catalog.builds import Build, builds_for, describe
+from hatch_torch.index.wheels import File, as_listed, parse_file
+from hatch_torch.model import markers
+from hatch_torch.model.backends import from_local, in_url
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.routes import Slot
+from hatch_torch.model.versions import release
+
+Table = dict[str, Any]
+
+
+class Edge(NamedTuple):
+    """One dependency. uv adds a version and a source only when the name is locked twice."""
+
+    name: str
+    marker: str = ""
+    extras: tuple[str, ...] = ()
+    version: str | None = None
+    source: Table | None = None
+
+
+def _edges(tables: Iterable[Table]) -> list[Edge]:
+    edges = []
+    for table in tables:
+        extras = tuple(table.get("extra") or table.get("extras") or ())
+        marker = table.get("marker", "")
+        edges.append(Edge(table["name"], marker, extras, table.get("version"), table.get("source")))
+    return edges
+
+
+class LockedPackage:
+    def __init__(self, table: Table, folder: Path) -> None:
+        """`folder` is the lock's, from which relative paths start."""
+        self.table, self._folder = table, folder
+        self.name: str = table["name"]
+        self.version: str = table.get("version", "")  # empty when it is dynamic
+        self.source: Table = table.get("source", {})
+        self.registry: str | None = self.source.get("registry")
+        self.forks: list[str] = table.get("resolution-markers", [])
+
+    def __repr__(self) -> str:
+        return f"{self.name} {self.version}".strip()
+
+    @property
+    def public(self) -> str:
+        """Its version without the local part."""
+        return self.version.partition("+")[0]
+
+    @property
+    def is_local(self) -> bool:
+        """Whether it is a project in a folder, as the workspace's members are."""
+        return bool({"virtual", "editable", "directory"} & self.source.keys())
+
+    @property
+    def marker(self) -> str:
+        """Where this version is the locked one. Empty if the lock has no other."""
+        if len(self.forks) == 1:
+            return self.forks[0]
+        return " or ".join(f"({fork})" for fork in self.forks)
+
+    def serves(self, slot: Slot) -> bool:
+        return not self.forks or any(holds(fork, slot) for fork in self.forks)
+
+    @cached_property
+    def dependencies(self) -> list[Edge]:
+        return _edges(self.table.get("dependencies", ()))
+
+    @cached_property
+    def extras(self) -> dict[str, list[Edge]]:
+        tables = self.table.get("optional-dependencies", {})
+        return {name: _edges(edges) for name, edges in tables.items()}
+
+    @cached_property
+    def groups(self) -> dict[str, list[Edge]]:
+        tables = self.table.get("dev-dependencies", {})
+        return {name: _edges(edges) for name, edges in tables.items()}
+
+    @property
+    def every_edge(self) -> list[Edge]:
+        """Its dependencies on any platform, with any extra or group."""
+        edges = list(self.dependencies)
+        for optional in (*self.extras.values(), *self.groups.values()):
+            edges += optional
+        return edges
+
+    @property
+    def requirement_lines(self) -> list[str] | None:
+        """Its requirements with their specifiers. A lock has none for an index's packages."""
+        tables = dig(self.table, "metadata", "requires-dist")
+        if tables is None:
+            return None
+        lines = []
+        for table in tables:
+            marker = f"; {table['marker']}" if "marker" in table else ""
+            lines.append(f"{table['name']}{table.get('specifier', '')}{marker}")
+        return lines
+
+    @cached_property
+    def files(self) -> tuple[File, ...]:
+        files = []
+        for entry in (*self.table.get("wheels", ()), self.table.get("sdist", {})):
+            kind, _, digest = entry.get("hash", "").partition(":")
+            if file := parse_file(self._url(entry), sha256=digest if kind == "sha256" else ""):
+                files.append(file)
+        return tuple(files)
+
+    def _url(self, entry: Table) -> str:
+        if "path" in entry and self.registry:
+            return str((self._folder / self.registry / entry["path"]).resolve().as_uri())
+        if "filename" in entry and "path" in self.source:
+            return str((self._folder / self.source["path"]).resolve().as_uri())
+        return str(entry.get("url", ""))
+
+    @property
+    def backend(self) -> str | None:
+        """The backend that its version or its URL names. None for the default index's build."""
+        if local := self.version.partition("+")[2]:
+            return from_local(local)
+        return in_url(self.registry or self.source.get("url", ""))
+
+    def as_build(self, machine: Machine) -> Build | None:
+        """Return the catalog's row for this torch, with the Pythons that it has wheels for."""
+        backend = None if machine.os == "macos" else self.backend
+        known = builds_for(machine.platform, machine.python, pypi=not backend)
+        build = describe(release(self.version), backend, known)
+        if build is None:
+            return None
+        return as_listed(build._replace(pypi=not backend), self.files, machine)
+
+
+class Selection(NamedTuple):
+    """One way to install a member of the workspace: alone, or with one extra or group."""
+
+    member: str
+    edges: list[Edge]
+    kind: Literal["", "extra", "group"] = ""
+    name: str = ""
+
+    @property
+    def conflict(self) -> str:
+        """How markers name it, where extras or groups conflict."""
+        return f"{self.kind}-{len(self.member)}-{self.member}-{self.name}" if self.kind else ""
+
+
+@dataclass
+class Reached:
+    """A package that a walk has come to."""
+
+    package: LockedPackage
+    extras: set[str] = field(default_factory=set)  # with "" for the package itself
+    needed_by: set[str] = field(default_factory=set)  # with "" where a walk began at it
+
+
+class Lockfile:
+    def __init__(self, path: Path) -> None:
+        """A lock that is missing is empty."""
+        self.path = path
+        try:
+            self.data = parse_toml(read_text(path)) if path.is_file() else {}
+            tables = self.data.get("package", [])
+            self.packages = [LockedPackage(table, path.parent) for table in tables]
+        except (ValueError, KeyError, TypeError) as error:
+            raise HatchTorchError(
+                f"{path} cannot be read ({error}). After a merge, take either side of it, and "
+                "run `uv lock`."
+            ) from None
+        self._by_name: dict[str, list[LockedPackage]] = {}
+        for package in self.packages:
+            self._by_name.setdefault(package.name, []).append(package)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._by_name
+
+    def named(self, name: str) -> list[LockedPackage]:
+        """Return every locked version of a package."""
+        return self._by_name.get(name, [])
+
+    def find(self, name: str, slot: Slot) -> LockedPackage | None:
+        """Return the version that a platform and Python get."""
+        return next((package for package in self.named(name) if package.serves(slot)), None)
+
+    def target_of(self, edge: Edge) -> LockedPackage | None:
+        """Return the package that an edge points to."""
+        for package in self.named(edge.name):
+            if edge.version in (None, package.version) and edge.source in (None, package.source):
+                return package
+        return None
+
+    def selections(self, members: Collection[str]) -> Iterator[Selection]:
+        """Yield each way to install these members, and the groups of a root with no [project]."""
+        for member in members:
+            for package in self.named(member):
+                base = package.dependencies
+                yield Selection(member, base)
+                for extra, edges in package.extras.items():
+                    yield Selection(member, base + edges, "extra", extra)
+                for group, edges in package.groups.items():
+                    yield Selection(member, base + edges, "group", group)
+        for group, tables in (dig(self.data, "manifest", "dependency-groups") or {}).items():
+            yield Selection("", _edges(tables), "group", group)
+
+    def walk(
+        self,
+        edges: Iterable[Edge],
+        slot: Slot | None,
+        *,
+        conflict: str = "",
+        short_of: Collection[str] = (),
+    ) -> Mapping[LockedPackage, Reached]:
+        """Return all that these edges lead to, without passing through the names in `short_of`.
+
+        With no slot, every marker counts as true. `conflict` is the extra or group that is on.
+        """
+        reached: dict[LockedPackage, Reached] = {}
+        pending = [("", edge) for edge in edges]
+        while pending:
+            parent, edge = pending.pop()
+            if edge.name in short_of or (slot and not holds(edge.marker, slot, conflict)):
+                continue
+            package = self.target_of(edge)
+            if package is None:
+                continue
+            found = reached.setdefault(package, Reached(package))
+            found.needed_by.add(parent)
+            for extra in {"", *edge.extras} - found.extras:
+                found.extras.add(extra)
+                onward = package.extras.get(extra, []) if extra else package.dependencies
+                pending += [(package.name, next_edge) for next_edge in onward]
+        return reached
+
+
+@cache
+def holds(marker: str, slot: Slot, extra: str = "") -> bool:
+    """Return whether a marker is true for a platform and Python."""
+    values = {**markers.environment(slot.platform, slot.python), "extra": extra}
+    return not marker or _parsed(marker).evaluate(values)
+
+
+@cache
+def _parsed(marker: str) -> Marker:
+    return Marker(marker)
