@@ -13,31 +13,30 @@ from hatch_torch.environment.environment import Environment
 from hatch_torch.install import exclusive, installation
 from hatch_torch.install.destination import check_destination, is_externally_managed
 from hatch_torch.install.installation import Installed
-from hatch_torch.install.order import Order
+from hatch_torch.install.plan import InstallPlan
 from hatch_torch.model.results import PYPI, Report
 from hatch_torch.project.settings import load_settings
-from hatch_torch.project.wishlist import Wishlist, gather
+from hatch_torch.project.wishlist import InstallRequest, gather
 
 
-def _announce(environment: Environment, wishlist: Wishlist, order: Order) -> None:
+def _announce(environment: Environment, request: InstallRequest, plan: InstallPlan) -> None:
     say(f"Environment: {environment.prefix}, {environment.found_as.value}.")
-    for note in (*wishlist.notes, *order.notes):
+    for note in (*request.notes, *plan.notes):
         say(note)
-    if choice := order.choice:
+    if choice := plan.choice:
         source = "the default index" if choice.index_url == PYPI else choice.index_url
         say(f"Chose torch {choice.label}, from {source}. {choice.reasons[0]}")
-    elif order.kept:
-        say(f"torch {order.kept.version} fits, and is kept.")
-    if order.is_empty:
+    elif plan.kept:
+        say(f"torch {plan.kept.version} fits, and is kept.")
+    if plan.installs_nothing:
         say("There is nothing to install.")
-    for warning in order.warnings:
+    for warning in plan.warnings:
         say(f"Warning: {warning}")
 
 
 def _check(environment: Environment) -> Report | None:
     from hatch_torch.verifier.checklist import examine
 
-    environment = environment.read_again()
     if "torch" not in environment.packages:  # nothing asked for it
         return None
     say("Checking...")
@@ -45,18 +44,18 @@ def _check(environment: Environment) -> Report | None:
 
 
 def _as_json(
-    environment: Environment, wishlist: Wishlist, done: Installed, report: Report | None
+    environment: Environment, request: InstallRequest, done: Installed, report: Report | None
 ) -> dict[str, Any]:
-    order = done.order
-    wishes = [wish.line for wish in order.wishes if not wish.entry.is_constraint]
+    plan = done.plan
+    lines = [*plan.install.values(), *(package.line for package in plan.required)]
     return {
         "ok": not done.status and (report is None or report.ok),
         "environment": environment.prefix,
-        "choice": order.choice.to_json() if order.choice else None,
-        "kept": order.kept.version if order.kept else None,
-        "requirements": [redacted(str(line)) for line in (*order.required, *wishes)],
-        "notes": list(map(redacted, (*wishlist.notes, *order.notes))),
-        "warnings": list(map(redacted, order.warnings)),
+        "choice": plan.choice.to_json() if plan.choice else None,
+        "kept": plan.kept.version if plan.kept else None,
+        "requirements": [redacted(str(line)) for line in lines],
+        "notes": list(map(redacted, (*request.notes, *plan.notes))),
+        "warnings": list(map(redacted, (*plan.warnings, *done.other_damage))),
         "status": done.status,
         "report": report.to_json() if report else None,
     }
@@ -66,17 +65,19 @@ def install(args: Namespace) -> int:
     settings = load_settings(offline=args.offline).on_channel(args.channel)
     environment = find_environment(args.python)
     check_destination(environment)
-    wishlist = gather(
+    request = gather(
         environment, settings, args.wanted, args.requirement, args.constraint, args.editable
     )
-    announce = partial(_announce, environment, wishlist)
+    announce = partial(_announce, environment, request)
     if args.dry_run:
-        done = installation.rehearse(wishlist, environment, settings, announce)
+        done = installation.rehearse(request, environment, settings, announce)
     else:
         with exclusive.locked(environment, on_wait=say) as had_to_wait:
             current = environment.read_again() if had_to_wait else environment
-            done = installation.install(wishlist, current, settings, announce)
+            done = installation.install(request, current, settings, announce)
 
+    for damage in done.other_damage:
+        say(f"Warning: {damage}")
     report = None
     if done.status:
         say(f"The installer failed, with status {done.status}. Correct that, and run this again.")
@@ -86,9 +87,9 @@ def install(args: Namespace) -> int:
                 "UV_BREAK_SYSTEM_PACKAGES=1 and PIP_BREAK_SYSTEM_PACKAGES=1."
             )
     elif not (args.dry_run or args.no_verify):
-        report = _check(environment)
+        report = _check(done.environment)
 
-    summary = _as_json(environment, wishlist, done, report)
+    summary = _as_json(environment, request, done, report)
     if args.json:
         print_json(summary)
     elif args.dry_run:

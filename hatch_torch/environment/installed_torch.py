@@ -14,6 +14,13 @@ from hatch_torch.model.backends import PATTERN, device_of, from_local, toolkit
 from hatch_torch.model.versions import numbers, release
 
 _SYSTEM_INSTALLERS = ("conda", "debian", "rpm")
+_PYTORCHS_LABEL = re.compile(rf"({PATTERN})(\.cxx11\.abi|\.with\.pypi\.cudnn)?")
+
+
+def has_foreign_label(text: str) -> bool:
+    """Whether a version or a specifier names someone else's build, as 2.13.0+acme1 does."""
+    labels = re.findall(r"\+([\w.-]+)", text.lower())
+    return any(not _PYTORCHS_LABEL.fullmatch(label) for label in labels)
 
 
 class Torch(NamedTuple):

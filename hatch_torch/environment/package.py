@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import json
 import os
 import re
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from typing import NamedTuple
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from hatch_torch.base.files import dig
+from hatch_torch.base.files import dig, parse_json
 from hatch_torch.model import record
 from hatch_torch.model.needs import name_of
 
@@ -38,6 +37,12 @@ class OwnedFile(NamedTuple):
     @property
     def is_library(self) -> bool:
         return bool(LIBRARY.search(self.entry))
+
+
+def _record_fields(line: str) -> tuple[str, str, str]:
+    """Split a line of a RECORD into a path with forward slashes, a digest and a size."""
+    entry, digest, size, *_ = *next(csv.reader([line[:4096].replace("\0", "")])), "", "", ""
+    return entry.replace("\\", "/"), digest, size
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +89,7 @@ class Package:
 
     def _direct_url(self, *keys: str) -> object:
         try:
-            return dig(json.loads(self._text("direct_url.json")), *keys)
+            return dig(parse_json(self._text("direct_url.json")), *keys)
         except ValueError:
             return None
 
@@ -93,6 +98,12 @@ class Package:
         """Where it was installed from, unless that was an index."""
         url = self._direct_url("url")
         return url if isinstance(url, str) else None
+
+    @property
+    def source_sha256(self) -> str:
+        """The hash of the archive at `source_url`, if the installer recorded one."""
+        digest = self._direct_url("archive_info", "hashes", "sha256")
+        return digest if isinstance(digest, str) and digest.isalnum() else ""
 
     @property
     def is_from_a_source_tree(self) -> bool:
@@ -138,6 +149,20 @@ class Package:
         # importlib's own `files` is a hundred times slower, and leaves out those that are missing.
         return self._text("RECORD").splitlines()
 
+    @property
+    def record_lines(self) -> dict[str, str]:
+        """Each line of its RECORD, by the absolute path of the file that it lists."""
+        return {self._path_of(_record_fields(line)[0]): line for line in self._record if line}
+
+    @property
+    def record_path(self) -> str | None:
+        entries = (_record_fields(line)[0] for line in self._record if "RECORD" in line)
+        own = (entry for entry in entries if re.fullmatch(r"[^/]+\.dist-info/RECORD", entry))
+        return next(map(self._path_of, own), None)
+
+    def _path_of(self, entry: str) -> str:
+        return os.path.normpath(os.path.join(self.site, entry))
+
     @cached_property
     def key_files(self) -> list[OwnedFile]:
         """Its shared libraries, and each top-level `__init__.py`."""
@@ -145,12 +170,10 @@ class Package:
         for line in self._record:
             if not (_MAY_BE_A_LIBRARY.search(line) or _TOP_LEVEL_INIT.match(line)):
                 continue
-            entry, digest, size, *_ = *next(csv.reader([line[:4096].replace("\0", "")])), "", ""
-            entry = entry.replace("\\", "/")
+            entry, digest, size = _record_fields(line)
             if LIBRARY.search(entry) or entry.endswith("/__init__.py"):
-                path = os.path.normpath(os.path.join(self.site, entry))
                 length = int(size) if size.isdecimal() else None
-                files.append(OwnedFile(entry, path, digest, length))
+                files.append(OwnedFile(entry, self._path_of(entry), digest, length))
         return files
 
     @property

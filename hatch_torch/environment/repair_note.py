@@ -30,7 +30,7 @@ def read_note(environment: Environment) -> RepairNote | None:
     try:
         if record and record.stat().st_ctime > path.stat().st_mtime:
             return None
-        data = json.loads(path.read_bytes())
+        data = files.parse_json(files.read_bytes(path))
         note = RepairNote(data["torch"], from_json(data["machine"]), tuple(data["futile"]))
         return note if data["format"] == FORMAT else None
     except (OSError, ValueError, TypeError, KeyError, HatchTorchError):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -27,3 +29,10 @@ def folder_files(folder: Path) -> list[File]:
     except OSError:
         return []
     return [file for file in files if file]
+
+
+def find_wheelhouse(places: Iterable[str]) -> list[File]:
+    """List the files in local --find-links folders, if a backend's torch is among them."""
+    folders = (Path(local_path(place) or os.path.expanduser(place)) for place in places)
+    files = [file for folder in folders for file in folder_files(folder)]
+    return files if any(file.name == "torch" and file.backend for file in files) else []

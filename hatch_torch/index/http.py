@@ -24,7 +24,7 @@ from hatch_torch.base.errors import IndexFailure
 
 SILENCE_SECONDS = 6
 PAGE_SECONDS = 15
-PAGE_BYTES = 64 * 2**20
+PAGE_BYTES = 32 * 2**20
 _RETRIES = 3  # after a server's error. Being told to slow down is obeyed until the deadline.
 _FIRST_PAUSE = 0.25
 _ABSENT = (403, 404, 410)  # the PyTorch index says 403 for a missing page
@@ -98,7 +98,11 @@ def _opener() -> urllib.request.OpenerDirector:
 
 
 def get(
-    url: str, headers: dict[str, str] | None = None, spill: IO[bytes] | None = None
+    url: str,
+    headers: dict[str, str] | None = None,
+    spill: IO[bytes] | None = None,
+    *,
+    on_absence: Callable[[int], None] = lambda status: None,
 ) -> Reply | None:
     """None when the page is absent. A whole, unranged body goes to `spill`, if given."""
     deadline = time.monotonic() + PAGE_SECONDS
@@ -111,6 +115,7 @@ def get(
             error.close()
             logger.debug("GET %s: %s", public(url), error.code)
             if error.code in _ABSENT:
+                on_absence(error.code)
                 return None
             fault = _refused(url, error.code)
             may_pass = error.code == 429 or (error.code >= 500 and retry < _RETRIES)
@@ -119,12 +124,23 @@ def get(
             cause = error.reason if isinstance(error, urllib.error.URLError) else error
             fault = _unreachable(url, cause)
             logger.debug("GET %s: %s", public(url), fault.cause)
-            may_pass = isinstance(cause, ConnectionResetError) and not spill and retry < _RETRIES
+            was_cut = isinstance(cause, (ConnectionResetError, http.client.IncompleteRead))
+            may_pass = was_cut and not spill and retry < _RETRIES
         if not may_pass or time.monotonic() + pause > deadline:
             raise fault
         logger.debug("Trying again in %.2f seconds", pause)
         time.sleep(pause)
         retry += 1
+
+
+def forbids_only_what_it_lacks(index: str) -> bool:
+    """Whether an index serves torch's page, and answers 403 for a page that no index has."""
+    statuses: list[int] = []
+    try:
+        get(f"{index}/hatch-torch-no-such-package/", on_absence=statuses.append)
+        return statuses == [403] and get(f"{index}/torch/") is not None
+    except IndexFailure:
+        return False
 
 
 def _attempt(url: str, headers: dict[str, str], spill: IO[bytes] | None, deadline: float) -> Reply:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import re
 from html.parser import HTMLParser
 from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
+from hatch_torch.base.files import parse_json as load_json
 from hatch_torch.index.http import public
 from hatch_torch.index.wheels import File, parse_file
 
 JSON_TYPE = "application/vnd.pypi.simple.v1+json"
+MAX_LINKS = 200_000
 
 
 class Link(NamedTuple):
@@ -76,6 +77,21 @@ class _Parser(HTMLParser):
             self.links.append(link)
 
 
+def has_too_many_links(body: bytes) -> bool:
+    """Count before parsing, since a parsed page takes many times its own size in memory."""
+    links = body.count(b"<a") + body.count(b"<A")
+    containers = body.count(b"{") + body.count(b"[")  # a link in JSON has up to four
+    return links > MAX_LINKS or containers > 4 * MAX_LINKS
+
+
+def is_cut_short(body: bytes) -> bool:
+    """Whether an HTML page stops inside a tag, or before it closes the elements that frame it."""
+    page = body.lower()
+    is_framed = b"<html" in page or b"<body" in page
+    is_closed = b"</html" in page or b"</body" in page
+    return (is_framed and not is_closed) or page.rfind(b"<") > page.rfind(b">")
+
+
 def parse_html(text: str, url: str) -> Listing:
     """Raises ValueError when it is malformed."""
     parser = _Parser()
@@ -93,8 +109,8 @@ def parse_html(text: str, url: str) -> Listing:
 def parse_json(body: bytes, url: str) -> Listing:
     """Raises ValueError when it is malformed."""
     try:
-        return Listing(url, [_json_link(entry) for entry in json.loads(body).get("files", [])])
-    except (AttributeError, KeyError, TypeError, RecursionError) as error:
+        return Listing(url, [_json_link(entry) for entry in load_json(body).get("files", [])])
+    except (AttributeError, KeyError, TypeError) as error:
         raise ValueError(error) from None
 
 

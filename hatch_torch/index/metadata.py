@@ -14,10 +14,12 @@ from typing import IO, Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from hatch_torch.base.files import MIB
 from hatch_torch.index import http
 from hatch_torch.index.folders import local_path
 from hatch_torch.index.wheels import File
 
+MAX_BYTES = 16 * MIB  # of one METADATA, once it is unpacked
 _TAIL = 2**19  # which for most wheels holds the list of members, and the metadata too
 
 
@@ -57,15 +59,23 @@ class _RemoteFile(io.RawIOBase):
         return stop - start
 
 
+def _within_the_limit(file: File, packed: IO[bytes]) -> bytes:
+    data = packed.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise http.failure(file.url, f"serves a file with over {MAX_BYTES // MIB} MiB of metadata")
+    return data
+
+
 def _extract(file: File, stream: IO[bytes]) -> bytes:
     if file.is_wheel:
         with zipfile.ZipFile(stream) as wheel:
             names = [name for name in wheel.namelist() if name.endswith(".dist-info/METADATA")]
-            return wheel.read(min(names, key=lambda name: name.count("/")))
+            with wheel.open(min(names, key=lambda name: name.count("/"))) as packed:
+                return _within_the_limit(file, packed)
     with tarfile.open(fileobj=stream) as sdist:
         for member in sdist:
             if member.name.partition("/")[2] == "PKG-INFO" and (info := sdist.extractfile(member)):
-                return info.read()
+                return _within_the_limit(file, info)
     return b""
 
 
@@ -96,6 +106,7 @@ def requirements(file: File) -> list[Requirement]:
         OSError,
         EOFError,
         ValueError,
+        RecursionError,
         InvalidRequirement,
         tarfile.TarError,
         zipfile.BadZipFile,

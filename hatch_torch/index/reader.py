@@ -8,9 +8,18 @@ from functools import partial
 from typing import NamedTuple
 
 from hatch_torch.base.errors import IndexFailure
+from hatch_torch.base.files import read_bytes
 from hatch_torch.index import http
 from hatch_torch.index.folders import folder_files, local_path
-from hatch_torch.index.listing import JSON_TYPE, Listing, parse_html, parse_json
+from hatch_torch.index.listing import (
+    JSON_TYPE,
+    MAX_LINKS,
+    Listing,
+    has_too_many_links,
+    is_cut_short,
+    parse_html,
+    parse_json,
+)
 from hatch_torch.index.wheels import File
 from hatch_torch.model.backends import PATTERN
 from hatch_torch.model.routes import is_single_page
@@ -30,6 +39,8 @@ def _not_a_listing(url: str) -> IndexFailure:
 
 
 def _parse(body: bytes, url: str, content_type: str = "text/html") -> Listing:
+    if has_too_many_links(body):
+        raise http.failure(url, f"has more than {MAX_LINKS} links on one page")
     try:
         if content_type == JSON_TYPE:
             return parse_json(body, url)
@@ -38,11 +49,22 @@ def _parse(body: bytes, url: str, content_type: str = "text/html") -> Listing:
         raise _not_a_listing(url) from None
 
 
+def _whole_page(url: str) -> http.Reply | None:
+    """Fetch a page, twice if need be. The newest builds come last, so a part will not do."""
+    for _ in range(2):
+        reply = http.get(url, _ACCEPT)
+        if reply is None or reply.content_type == JSON_TYPE or not is_cut_short(reply.body):
+            return reply
+    if not _LOOKS_LIKE_A_LISTING.search(reply.body if reply else b""):
+        return reply
+    raise http.failure(url, "sent a listing that is cut short")
+
+
 def _files_at(url: str, *, must_be_a_listing: bool) -> list[File]:
     if folder := local_path(url):
         page = folder if is_single_page(url) else folder / "index.html"
-        return _parse(page.read_bytes(), url).files() if page.is_file() else folder_files(folder)
-    reply = http.get(url, _ACCEPT)
+        return _parse(read_bytes(page), url).files() if page.is_file() else folder_files(folder)
+    reply = _whole_page(url)
     if reply is None:
         return []
     files = _parse(reply.body, reply.url, reply.content_type).files()

@@ -9,7 +9,7 @@ from pathlib import Path
 from hatch_torch.base import processes
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.environment.installed_torch import Torch
-from hatch_torch.install.installers import Command
+from hatch_torch.install.actions import Command
 from hatch_torch.model.results import Choice
 from hatch_torch.verifier.facts import Facts
 from hatch_torch.verifier.findings import KINDS, Mend
@@ -58,7 +58,7 @@ def _to_change_torch(facts: Facts, torch: Torch) -> list[Command]:
 
 
 def _around(facts: Facts, torch: Torch, mend: Mend) -> list[Command]:
-    steps = [["remove", "--force", *mend.remove]] if mend.remove else []
+    steps = []
     # conda does not know that pip has taken one of its packages away.
     gone = {one.pin.name for one in mend.install} - set(facts.environment.packages)
     damaged = {*mend.reinstall, *gone, *(_TORCH if "torch" in mend.reinstall else ())}
@@ -66,7 +66,10 @@ def _around(facts: Facts, torch: Torch, mend: Mend) -> list[Command]:
         steps.append(["install", "--force-reinstall", *again])
     if others := [f"{pin.name}{pin.spec}" for pin, _ in mend.install if pin.name not in again]:
         steps.append(["install", f"pytorch={torch.release}", *others])
-    return steps
+    if not mend.remove:
+        return steps
+    downloads = [[*step, "--download-only"] for step in steps]  # before anything is removed
+    return [*downloads, ["remove", "--force", *mend.remove], *steps]
 
 
 def _other_build(facts: Facts, torch: Torch) -> str:

@@ -10,13 +10,13 @@ from hatch_torch.base.errors import HatchTorchError, suggest
 from hatch_torch.base.log import redacted
 from hatch_torch.environment.environment import Environment
 from hatch_torch.environment.installed_torch import find_torch
-from hatch_torch.install import exclusive, glance
-from hatch_torch.install.stock import Stock
+from hatch_torch.install import exclusive, quick_check, unfinished
+from hatch_torch.install.installed import InstalledPackages
 from hatch_torch.model.results import Check, Report
 from hatch_torch.model.versions import typed_specifier, without_local
 from hatch_torch.project.settings import load_settings
-from hatch_torch.project.wishlist import Wishlist, gather
-from hatch_torch.verifier import checklist, host
+from hatch_torch.project.wishlist import InstallRequest, gather
+from hatch_torch.verifier import build, checklist, host
 from hatch_torch.verifier.facts import Facts
 from hatch_torch.verifier.findings import Finding
 
@@ -31,38 +31,42 @@ def ensure(torch: str, require: str | None) -> Report:
         raise HatchTorchError("A frozen app cannot install packages. Bundle torch with it.")
     environment = Environment.current()
     wanted = f"torch{without_local(typed_specifier(torch))}"
-    wishlist = gather(environment, load_settings(), [wanted])
+    request = gather(environment, load_settings(), [wanted])
 
     with exclusive.locked(environment, shared=True, on_wait=_say):
-        look = _Look(wishlist, require)
+        check = QuickCheck(request, require)
     problem = None
-    if look.needs_an_install:
+    if check.needs_an_install:
         with exclusive.locked(environment, on_wait=_say):
-            look = _Look(wishlist, require)  # another process may have seen to it
-            if look.needs_an_install:
-                problem = _install(look.facts, wishlist)
-                look = _Look(wishlist, require, has_tried=True)
-    report = look.report or checklist.examine(look.facts.environment, require=require).report
-    problem = problem or _another_is_imported(look.facts.environment)
+            check = QuickCheck(request, require)  # another process may have seen to it
+            if check.needs_an_install:
+                problem = _install(check.facts, request)
+                check = QuickCheck(request, require, has_tried=True)
+    report = check.report or checklist.examine(check.facts.environment, require=require).report
+    problem = problem or _another_is_imported(check.facts.environment)
     if problem is None:
         return report
     return Report(f"FAILED: {problem.detail.splitlines()[0]}", (problem, *report.checks))
 
 
-class _Look:
-    """At the environment as it is now, with no import of torch. It sets the build's variables."""
+class QuickCheck:
+    """Checks the environment without importing torch, and sets the build's variables."""
 
-    def __init__(self, wishlist: Wishlist, require: str | None, *, has_tried: bool = False) -> None:
+    def __init__(
+        self, request: InstallRequest, require: str | None, *, has_tried: bool = False
+    ) -> None:
         importlib.invalidate_caches()
         environment = Environment.current()
-        self.facts = facts = glance.facts_of(environment)
-        for name, value in glance.variables_for(facts.torch, facts.machine).items():
+        self.facts = facts = quick_check.static_facts(environment)
+        for name, value in quick_check.variables_for(facts.torch, facts.machine).items():
             os.environ.setdefault(name, value)
-        findings = glance.check(facts)
+        findings = build.check(facts)
 
-        is_whole = not exclusive.was_cut_short(environment)
-        fits = bool(facts.torch and is_whole) and not glance.misfit(findings)
-        fits = fits and bool(facts.torch and Stock(environment, facts.torch).meets(wishlist))
+        is_whole = not unfinished.was_cut_short(environment)
+        fits = bool(facts.torch and is_whole) and not quick_check.first_build_mismatch(findings)
+        fits = fits and bool(
+            facts.torch and InstalledPackages(environment, facts.torch).meet(request)
+        )
         devices = {target.device for target in facts.targets}
         has_the_device = require is None or bool(
             devices if require == "gpu" else require in devices
@@ -85,15 +89,15 @@ def _required(facts: Facts, kind: str | None) -> list[Finding]:
     return [Finding("require", "fail", f"The build is for no {kind} device that is here.")]
 
 
-def _install(facts: Facts, wishlist: Wishlist) -> Check | None:
-    """The failure, if there is one."""
+def _install(facts: Facts, request: InstallRequest) -> Check | None:
+    """Install the request, and return the failure if there is one."""
     from hatch_torch.install import destination, installation  # most calls never get here
-    from hatch_torch.install.order import Order
+    from hatch_torch.install.plan import InstallPlan
     from hatch_torch.project.lock import Lock
 
-    def announce(order: Order) -> None:
-        chosen = [f"Installing torch {order.choice.label}."] if order.choice else []
-        for line in (*order.notes, *chosen, *order.warnings):
+    def announce(plan: InstallPlan) -> None:
+        chosen = [f"Installing torch {plan.choice.label}."] if plan.choice else []
+        for line in (*plan.notes, *chosen, *plan.warnings):
             _say(line)
 
     environment = facts.environment
@@ -105,7 +109,7 @@ def _install(facts: Facts, wishlist: Wishlist) -> Check | None:
         return Check("restart", "fail", "torch must change, and is in use.", _RESTART)
     step = "Correct that, and try again."
     try:
-        status = installation.install(wishlist, environment, load_settings(), announce).status
+        status = installation.install(request, environment, load_settings(), announce).status
     except HatchTorchError as error:
         return Check("install", "fail", redacted(str(error)), step)
     detail = f"The installer failed with status {status}. What it printed says why."

@@ -1,55 +1,138 @@
-"""One install of a wishlist, from the choice to the installer's status."""
+"""One install of a request, from the choice to the proof that Python imports that torch."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
+from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.environment.environment import Environment
-from hatch_torch.install import exclusive
-from hatch_torch.install.delivery import Delivery
-from hatch_torch.install.order import Order, OrderPlanner
+from hatch_torch.install import unfinished
+from hatch_torch.install.actions import run_all
+from hatch_torch.install.installers import installer_for
+from hatch_torch.install.plan import InstallPlan
+from hatch_torch.install.planner import Planner
+from hatch_torch.model.backends import from_local
 from hatch_torch.project.settings import Settings
-from hatch_torch.project.wishlist import Wishlist
+from hatch_torch.project.wishlist import InstallRequest
 from hatch_torch.resolve.of_wishlist import machine_for
+from hatch_torch.resolve.pinning import Pin
+
+Announce = Callable[[InstallPlan], None]
 
 
 class Installed(NamedTuple):
-    order: Order
+    plan: InstallPlan
     status: int  # the installer's
+    environment: Environment  # as it is now
+    other_damage: Sequence[str] = ()  # seen on the way, and left alone
+
+
+def _plan(request: InstallRequest, environment: Environment, settings: Settings) -> InstallPlan:
+    request.installer.check_destination()
+    machine = machine_for(environment, settings)
+    return Planner(request, environment, settings, machine).plan_install()
 
 
 def rehearse(
-    wishlist: Wishlist,
-    environment: Environment,
-    settings: Settings,
-    announce: Callable[[Order], None],
+    request: InstallRequest, environment: Environment, settings: Settings, announce: Announce
 ) -> Installed:
-    """Changes nothing."""
-    order = OrderPlanner(wishlist, environment, settings, machine_for(environment, settings)).plan()
-    announce(order)
-    return Installed(order, Delivery(order, wishlist, environment, settings).rehearse())
+    """Plan an install and change nothing. Only uv tries the plan, since pip would download it."""
+    plan = _plan(request, environment, settings)
+    announce(plan)
+    if plan.installs_nothing:
+        return Installed(plan, 0, environment)
+    actions = installer_for(environment, request, offline=settings.offline).actions(plan)
+    dry_runs = [replace(action, command=[*action.command, "--dry-run"]) for action in actions]
+    return Installed(plan, run_all(dry_runs) if request.installer.uv else 0, environment)
 
 
 def install(
-    wishlist: Wishlist,
-    environment: Environment,
-    settings: Settings,
-    announce: Callable[[Order], None],
+    request: InstallRequest, environment: Environment, settings: Settings, announce: Announce
 ) -> Installed:
-    """The caller holds the environment's lock, and read the environment while holding it."""
-    resumes = exclusive.was_cut_short(environment)
+    """Install a request. The caller holds the environment's lock, and read it while holding it."""
+    resumes = unfinished.was_cut_short(environment)
     if resumes:
-        exclusive.clear_the_remains(environment)
+        unfinished.clear_the_remains(environment)
         environment = environment.read_again()
-    order = OrderPlanner(wishlist, environment, settings, machine_for(environment, settings)).plan()
-    announce(order)
-    delivery, status = Delivery(order, wishlist, environment, settings), 0
-    if not order.is_empty:
-        exclusive.note_the_start(environment)
-        status = delivery.carry_out()
-    if not status and (resumes or (order.choice and "torch" in environment.packages)):
-        status = delivery.clear_up()
-    if not status:
-        exclusive.note_the_end(environment)
-    return Installed(order, status)
+    plan = _plan(request, environment, settings)
+    announce(plan)
+    replaces_torch = bool(plan.choice) and "torch" in environment.packages
+
+    if not plan.installs_nothing:
+        actions = installer_for(environment, request, offline=settings.offline).actions(plan)
+        unfinished.note_the_start(environment, plan.names)
+        if status := run_all(actions):
+            unfinished.clear_the_remains(environment)
+            if not resumes and not unfinished.has_changed_anything(environment):
+                unfinished.note_the_end(environment)
+            return Installed(plan, status, environment)
+        environment = environment.read_again()
+
+    done = Installed(plan, 0, environment)
+    if resumes or replaces_torch:
+        done = _clear_leftovers(done, request, settings)
+    if not done.status:
+        unfinished.note_the_end(environment)
+        _check_what_is_imported(plan, done.environment)
+    return done
+
+
+def _clear_leftovers(done: Installed, request: InstallRequest, settings: Settings) -> Installed:
+    from hatch_torch.install.leftovers import plan_for_leftovers  # with the verifier
+
+    # The same indexes hold. The user's hashes have been checked, and cover no reinstall.
+    options = [option for option in request.options if option.flag != "--require-hashes"]
+    repair = replace(request, packages=[], left_to_torch=[], options=options)
+    asked_for = {*done.plan.install, *(package.name for package in done.plan.required)}
+    plan = plan_for_leftovers(done.environment, repair, settings, asked_for)
+    if plan.installs_nothing:
+        return done._replace(other_damage=plan.warnings)
+    status = run_all(
+        installer_for(done.environment, repair, offline=settings.offline).actions(plan)
+    )
+    return Installed(done.plan, status, done.environment.read_again(), plan.warnings)
+
+
+def _check_what_is_imported(plan: InstallPlan, environment: Environment) -> None:
+    """Raise unless the torch that the plan is for is the one that Python would import."""
+    pin, package = plan.pins.get("torch"), environment.packages.get("torch")
+    is_required = "torch" in plan.install or any(p.name == "torch" for p in plan.required)
+    if package is None or "torch" not in environment.origins:
+        if is_required:
+            raise HatchTorchError(
+                f"The installer succeeded, but {environment.interpreter} cannot import torch. "
+                "Look in the installer's settings for one that leaves torch out or puts it "
+                "elsewhere, such as `exclude-dependencies`."
+            )
+        return
+    if not (pin or plan.kept):  # torch was not ours to choose
+        return
+    origin = Path(environment.origins["torch"])
+    if origin.parent.resolve() != (package.site / "torch").resolve() and package.provides("torch"):
+        raise _hidden_by(origin)
+    if pin and not _is_the_pinned_build(package.version, pin, plan):
+        if not package.site.resolve().is_relative_to(Path(environment.prefix).resolve()):
+            raise _hidden_by(origin)
+        wanted = plan.choice.label if plan.choice else pin.spec.lstrip("=")
+        raise HatchTorchError(
+            f"The installer put in torch {package.version}, and not {wanted}. Look in its settings "
+            "for one that decides on torch, such as `override-dependencies`, and remove that."
+        )
+
+
+def _is_the_pinned_build(version: str, pin: Pin, plan: InstallPlan) -> bool:
+    """A pin for the default index is also met by any backend's build, so the label is compared."""
+    label = from_local(version.partition("+")[2])
+    if plan.choice and label and not pin.file and label != plan.choice.backend:
+        return False
+    return pin.is_met_by(version) or version == pin.spec.removeprefix("==")
+
+
+def _hidden_by(origin: Path) -> HatchTorchError:
+    return HatchTorchError(
+        f"Python imports {origin}, which hides the torch that was installed. Remove it, or take "
+        "its folder off PYTHONPATH."
+    )

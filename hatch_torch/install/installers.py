@@ -1,83 +1,78 @@
-"""What is to change in an environment, and each installer's commands for it."""
+"""Each installer's commands for a plan. All of them download before they remove anything."""
 
 from __future__ import annotations
 
 import shutil
 import sys
 import sysconfig
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Protocol
 
+from hatch_torch.base import processes
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.environment.environment import Environment
+from hatch_torch.install.actions import Action, Command, ScratchFiles
+from hatch_torch.install.plan import InstallPlan
+from hatch_torch.install.twins import disown_shared_files
+from hatch_torch.project.requirements_file import Entry
+from hatch_torch.project.wishlist import InstallRequest
 from hatch_torch.resolve.pinning import Pin
-from hatch_torch.uv.runner import uv_on_hand
-
-Command = list[str]
-
-
-@dataclass(frozen=True)
-class InstallPlan:
-    install: dict[str, Pin] = field(default_factory=dict)  # by name; a lock takes them as upgrades
-    reinstall: Sequence[str] = ()  # these may be damaged although their versions are right
-    uninstall: Sequence[str] = ()  # first of all
-    wheels_only: Sequence[str] = ()  # these are never built from source
-    with_dependencies: bool = True
-    arguments: Sequence[str] = ()  # more for the install, such as requirements files
-
-
-class Installer(Protocol):
-    def commands(self, plan: InstallPlan) -> list[Command]: ...
+from hatch_torch.uv.runner import Uv
 
 
 def find_uv() -> str:
-    uv = uv_on_hand()
-    if not uv:
-        raise HatchTorchError("uv is not on PATH. Install it, for example with `pip install uv`.")
-    return uv
+    return Uv.find().path
 
 
-def installer_for(environment: Environment) -> Installer:
-    """For an environment that no lock describes."""
-    only_pip = "pip" in environment.packages and not uv_on_hand()
-    if only_pip or environment.installer == "pip":
-        return Pip(environment)
-    return UvPip(environment)
+def our_command() -> Command:
+    """Return the command that starts hatch-torch. A project's environment need not have one."""
+    script = shutil.which("hatch-torch", path=sysconfig.get_path("scripts"))
+    return [script] if script else [sys.executable, "-m", "hatch_torch"]
 
 
-def _uv_uninstall(environment: Environment, plan: InstallPlan) -> list[Command]:
+def installer_for(
+    environment: Environment, request: InstallRequest, *, offline: bool
+) -> UvPip | Pip:
+    """Return the installer for an environment that no lock describes."""
+    if request.installer.uv:
+        return UvPip(environment, request, offline)
+    if "pip" in environment.packages:
+        return Pip(environment, request, offline)
+    raise HatchTorchError(
+        f"uv is not on PATH, and {environment.prefix} has no pip. Install uv, or run "
+        f"`{processes.shown([environment.interpreter, '-m', 'ensurepip'])}`."
+    )
+
+
+def _removal(command: Command, environment: Environment, plan: InstallPlan) -> list[Action]:
+    if not plan.uninstall:
+        return []
+    prepare = partial(disown_shared_files, environment, plan.uninstall)
+    return [Action([*command, *plan.uninstall], prepare=prepare)]
+
+
+def _uv_removal(environment: Environment, plan: InstallPlan) -> list[Action]:
     command = [find_uv(), "pip", "uninstall", "--python", environment.interpreter]
-    return [[*command, *plan.uninstall]] if plan.uninstall else []
+    return _removal(command, environment, plan)
 
 
 def _uv_reinstall_options(plan: InstallPlan) -> list[str]:
     return [f"--reinstall-package={name}" for name in plan.reinstall]
 
 
-def _install_arguments(plan: InstallPlan) -> list[str]:
-    """As both pip and `uv pip` take them."""
-    options = [f"--only-binary={name}" for name in plan.wheels_only]
-    if not plan.with_dependencies:
-        options.append("--no-deps")
-    return [*options, *map(str, plan.install.values()), *plan.arguments]
-
-
-def our_command() -> Command:
-    """The project's environment need not have one."""
-    script = shutil.which("hatch-torch", path=sysconfig.get_path("scripts"))
-    return [script] if script else [sys.executable, "-m", "hatch_torch"]
-
-
 @dataclass(frozen=True)
 class UvSync:
+    """Installs through a project's lock."""
+
     environment: Environment
     root: Path
     options: Sequence[str] = ()
     is_adopted: bool = False  # then `hatch-torch sync` knows what else uv must be told
 
-    def commands(self, plan: InstallPlan) -> list[Command]:
+    def actions(self, plan: InstallPlan) -> list[Action]:
+        """Return the sync, and then any removal."""
         options = [*_uv_reinstall_options(plan), *self.options]
         options += [f"--upgrade-package={pin.name}{pin.spec}" for pin in plan.install.values()]
         if self.environment.is_at(sys.prefix):
@@ -87,44 +82,114 @@ class UvSync:
         where = ["--project", str(self.root), "--python", self.environment.interpreter]
         program = our_command() if self.is_adopted else [find_uv()]
         sync = [*program, "sync", *where, "--inexact", *options]
-        return [*_uv_uninstall(self.environment, plan), sync]
+        return [Action(sync), *_uv_removal(self.environment, plan)]
 
 
 @dataclass(frozen=True)
-class UvPip:
+class _PipInterface:
+    """What pip and `uv pip` have in common."""
+
     environment: Environment
+    request: InstallRequest
+    offline: bool
 
-    def commands(self, plan: InstallPlan) -> list[Command]:
-        commands = _uv_uninstall(self.environment, plan)
-        if plan.install or plan.arguments:
-            install = [find_uv(), "pip", "install", "--python", self.environment.interpreter]
-            commands.append([*install, *_uv_reinstall_options(plan), *_install_arguments(plan)])
-        return commands
+    def _action(self, command: Command, files: ScratchFiles) -> Action:
+        installer = self.request.installer
+        options = installer.command_options(files.add)
+        changes = installer.child_variables(offline=self.offline)
+        variables = {name: value for name, value in changes.items() if value is not None}
+        unset = list(changes.keys() - variables.keys())
+        return Action([*command, *options], variables, files=files, unset=unset)
+
+    def _requirement_arguments(self, files: ScratchFiles, entries: Sequence[Entry]) -> list[str]:
+        """Put our pins on the command line, where the user sees them, and the rest in a file."""
+        ours = [entry.text for entry in entries if not entry.place and not entry.hashes]
+        lines = [*self.request.option_lines, *(str(e) for e in entries if e.place or e.hashes)]
+        return [*ours, "-r", files.add("requirements.txt", lines)] if lines else ours
+
+    def _install_arguments(
+        self, plan: InstallPlan, files: ScratchFiles, *, with_hashes: bool
+    ) -> list[str]:
+        required, constraints = _required(plan), _constraints(plan)
+        if not with_hashes:
+            required = [entry._replace(hashes=()) for entry in required]
+            constraints = [entry._replace(hashes=()) for entry in constraints]
+        arguments = [f"--only-binary={name}" for name in plan.wheels_only]
+        if not plan.with_dependencies:
+            arguments.append("--no-deps")
+        if self.request.requires_hashes:
+            arguments.append("--require-hashes")
+        arguments += self._requirement_arguments(files, required)
+        if constraints:
+            arguments += ["-c", files.add("constraints.txt", constraints)]
+        return arguments
 
 
-@dataclass(frozen=True)
-class Pip:
-    environment: Environment
+def _entries(pins: Iterable[Pin], plan: InstallPlan) -> list[Entry]:
+    return [Entry(str(pin), "", plan.hashes.get(pin.name, ())) for pin in pins]
 
-    def commands(self, plan: InstallPlan) -> list[Command]:
+
+def _required(plan: InstallPlan) -> list[Entry]:
+    return [*_entries(plan.install.values(), plan), *(package.entry for package in plan.required)]
+
+
+def _constraints(plan: InstallPlan) -> list[Entry]:
+    return [*(package.entry for package in plan.constraints), *_entries(plan.limits, plan)]
+
+
+class UvPip(_PipInterface):
+    def actions(self, plan: InstallPlan) -> list[Action]:
+        removal = _uv_removal(self.environment, plan)
+        if plan.installs_nothing:
+            return removal
+        files = ScratchFiles()
+        command = [find_uv(), "pip", "install", "--python", self.environment.interpreter]
+        command += _uv_reinstall_options(plan)
+        command += self._install_arguments(plan, files, with_hashes=True)
+        if plan.hidden and plan.with_dependencies:
+            command += self.request.installer.exclusion_options(files.add("skip.txt", plan.hidden))
+        return [self._action(command, files), *removal]
+
+
+class Pip(_PipInterface):
+    def actions(self, plan: InstallPlan) -> list[Action]:
         pip = [self.environment.interpreter, "-m", "pip"]
-        commands = []
-        if plan.uninstall:
-            commands.append([*pip, "uninstall", "--yes", *plan.uninstall])
+        is_strict = self.request.requires_hashes
         # pip cannot force one package without forcing all that it depends on.
-        if forced := self._to_force(plan):
-            commands.append([*pip, "install", "--force-reinstall", "--no-deps", *forced])
-        has_more = plan.install and (plan.with_dependencies or len(forced) < len(plan.install))
-        if has_more or plan.arguments:
-            commands.append([*pip, "install", *_install_arguments(plan)])
-        return commands
+        forced = _entries(self._pins_to_force(plan), plan)
+        # Given one hash, pip wants one for all that torch brings, so these go in on their own.
+        hashed = [] if is_strict else self._hashed_entries(plan)
+        groups = [
+            (["--force-reinstall"], [entry for entry in forced if entry.hashes]),
+            (["--force-reinstall"], [entry for entry in forced if not entry.hashes]),
+            ([], hashed),
+        ]
+        actions = []
+        for options, entries in groups:
+            if entries:
+                files = ScratchFiles()
+                arguments = self._requirement_arguments(files, entries)
+                command = [*pip, "install", *options, "--no-deps", *arguments]
+                actions.append(self._action(command, files))
+        all_were_forced = not plan.with_dependencies and len(forced) == len(plan.install)
+        if not plan.installs_nothing and not all_were_forced:
+            files = ScratchFiles()
+            arguments = self._install_arguments(plan, files, with_hashes=is_strict)
+            actions.append(self._action([*pip, "install", *arguments], files))
+        return [*actions, *_removal([*pip, "uninstall", "--yes"], self.environment, plan)]
 
-    def _to_force(self, plan: InstallPlan) -> list[str]:
-        """Those to reinstall that pip would leave as they are."""
+    def _pins_to_force(self, plan: InstallPlan) -> list[Pin]:
+        """Find the packages to reinstall that pip would leave as they are."""
         forced = []
         for name in plan.reinstall:
             version = self.environment.packages[name].version
             pin = plan.install.get(name, Pin(name, f"=={version}"))
             if pin.is_met_by(version):
-                forced.append(str(pin))
+                forced.append(pin)
         return forced
+
+    def _hashed_entries(self, plan: InstallPlan) -> list[Entry]:
+        """Find the requirements with hashes, and the constraints with hashes that will count."""
+        constraints = [package.entry for package in plan.constraints if package.name in plan.graph]
+        limits = _entries((pin for pin in plan.limits if pin.name in plan.graph), plan)
+        return [entry for entry in (*_required(plan), *constraints, *limits) if entry.hashes]

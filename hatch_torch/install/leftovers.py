@@ -1,24 +1,44 @@
-"""What a replaced torch leaves behind: packages that share files with their successors."""
+"""What a replaced torch leaves behind: libraries that share files with their successors."""
 
 from __future__ import annotations
 
-from hatch_torch.catalog.stack import TRITONS
+from hatch_torch.catalog.stack import STACK, TRITONS
 from hatch_torch.environment.environment import Environment
-from hatch_torch.install.direct import DirectPlanner
-from hatch_torch.install.installers import InstallPlan
-from hatch_torch.probe.system import System
-from hatch_torch.verifier.facts import Facts
+from hatch_torch.install.plan import InstallPlan
+from hatch_torch.install.planner import Planner
+from hatch_torch.install.quick_check import static_facts
+from hatch_torch.project import stale
+from hatch_torch.project.settings import Settings
+from hatch_torch.project.wishlist import InstallRequest
 from hatch_torch.verifier.faults import FILES
 from hatch_torch.verifier.findings import Mend
 
 
-def plan_for_leftovers(environment: Environment, *, offline: bool) -> InstallPlan:
-    facts = Facts(environment, System(), static=True)
+def plan_for_leftovers(
+    environment: Environment, request: InstallRequest, settings: Settings, keep: set[str]
+) -> InstallPlan:
+    """Plan to clear torch's own twins, but none in `keep`. Other damage becomes a warning."""
+    facts = static_facts(environment)
     faults = [fault for fault in facts.inventory.faults if fault.check == FILES]
     tritons = [package for name, package in environment.packages.items() if TRITONS.fullmatch(name)]
     if len(tritons) > 1:
-        faults.append(facts.inventory.twins(tritons, "", overwritten=tritons))
-    mends = [fault.mend for fault in faults if fault.mend]
-    if not mends or not facts.torch:
-        return InstallPlan()
-    return DirectPlanner(facts, offline=offline).plan(Mend.of_all(mends))
+        detail = f"{' and '.join(map(str, tritons))} are both installed."
+        faults.append(facts.inventory.twins(tritons, detail, overwritten=tritons))
+
+    def is_torchs_own(mend: Mend) -> bool:
+        libraries = (TRITONS.fullmatch(n) or stale.is_brought_by_torch(n) for n in mend.remove)
+        is_needed = set(mend.reinstall) <= {*facts.inventory.needed, *keep.intersection(STACK)}
+        return is_needed and all(libraries) and keep.isdisjoint(mend.remove)
+
+    mends, warnings = [], []
+    for fault in faults:
+        if fault.mend and facts.torch and is_torchs_own(fault.mend):
+            mends.append(fault.mend)
+        else:
+            warnings.append(f"{fault.detail} That was left as it is, and `verify-torch` says more.")
+    plan = InstallPlan()
+    if mends:
+        planner = Planner(request, environment, settings, facts.machine)
+        plan = planner.plan_repair(Mend.of_all(mends), facts)
+    plan.warnings += warnings
+    return plan

@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, replace
+from functools import partial
 
-from hatch_torch.base import processes
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.catalog.stack import COMPANIONS
 from hatch_torch.install import conda
-from hatch_torch.install.direct import OFFLINE_VARIABLES, DirectPlanner, stale_tritons
+from hatch_torch.install.actions import Action, run_all
 from hatch_torch.install.installers import (
-    Command,
-    InstallPlan,
     UvSync,
     find_uv,
     installer_for,
     our_command,
 )
+from hatch_torch.install.plan import InstallPlan
+from hatch_torch.install.planner import Planner, stale_tritons
 from hatch_torch.model.results import Choice
 from hatch_torch.project import folder
 from hatch_torch.project.checkout import Checkout
+from hatch_torch.project.installer_settings import OFFLINE_VARIABLES
 from hatch_torch.project.layout import Layout
 from hatch_torch.project.project import Project
+from hatch_torch.project.wishlist import request_for_a_repair
 from hatch_torch.resolve.locked import as_good_as_any
 from hatch_torch.resolve.pinning import Pin
 from hatch_torch.resolve.requirements import Requirements
@@ -34,25 +34,12 @@ from hatch_torch.verifier.findings import Mend, Source
 
 
 @dataclass(frozen=True)
-class Action:
-    command: Command
-    variables: dict[str, str] = field(default_factory=dict)
-    hook_folder: Path | None = None  # the project whose hook must first be asked again
-
-
-@dataclass(frozen=True)
 class Repair:
     actions: list[Action]
 
     def run(self) -> int:
-        """The status of the first command that fails. stdout is kept for the report."""
-        for action in self.actions:
-            if action.hook_folder:
-                folder.ask_again(action.hook_folder)
-            status = processes.call(action.command, variables=action.variables, stdout=sys.stderr)
-            if status:
-                return status
-        return 0
+        """Return the status of the first command that fails, or else 0."""
+        return run_all(self.actions)
 
 
 def plan_repair(facts: Facts, mend: Mend, *, offline: bool = False) -> Repair:
@@ -69,11 +56,18 @@ def plan_repair(facts: Facts, mend: Mend, *, offline: bool = False) -> Repair:
         locked, rest = _split(mend, checkout.lock.is_needed)
         actions += _through_the_lock(facts, checkout, locked) if locked else ()
     if rest:
-        plan = DirectPlanner(facts, offline=offline).plan(rest)
-        actions += map(Action, installer_for(facts.environment).commands(plan))
+        actions += _without_a_lock(facts, rest, offline=offline)
     if offline:
         actions = [replace(a, variables={**a.variables, **OFFLINE_VARIABLES}) for a in actions]
     return Repair(actions)
+
+
+def _without_a_lock(facts: Facts, mend: Mend, *, offline: bool) -> list[Action]:
+    environment = facts.environment
+    settings = facts.settings._replace(offline=offline or facts.settings.offline)
+    request = request_for_a_repair(environment, settings)
+    plan = Planner(request, environment, settings, facts.machine).plan_repair(mend, facts)
+    return installer_for(environment, request, offline=settings.offline).actions(plan)
 
 
 def _split(mend: Mend, is_theirs: Callable[[str], bool]) -> tuple[Mend | None, Mend | None]:
@@ -112,12 +106,11 @@ def _through_the_lock(facts: Facts, checkout: Checkout, mend: Mend) -> list[Acti
         plan = _around_the_locked_torch(facts, mend)
     is_adopted = must_adopt or project.layout is not None
     installer = UvSync(facts.environment, root, _extra_for_torch(checkout), is_adopted)
-    *removals, sync = installer.commands(plan)
-    asks_the_hook = mend.other_torch and project.layout and project.layout.has_hook
-    return [
-        *(Action(command, variables) for command in (*preparations, *removals)),
-        Action(sync, variables, project.root if asks_the_hook else None),
-    ]
+    sync, *removals = installer.actions(plan)
+    if mend.other_torch and project.layout and project.layout.has_hook:
+        sync = replace(sync, prepare=partial(folder.ask_again, project.root))
+    actions = [*map(Action, preparations), sync, *removals]
+    return [replace(action, variables=variables) for action in actions]
 
 
 def _sync_variables(facts: Facts, project: Project) -> dict[str, str]:
@@ -143,7 +136,7 @@ def _for_another_torch(facts: Facts, checkout: Checkout, *, lock_fits: bool) -> 
     installed = facts.environment.packages.get("torch")
     this_release_fails = lock_fits and locked and installed and locked.version == installed.version
     upgrades = {"torch": Pin("torch")} if this_release_fails else {}
-    return InstallPlan(upgrades, uninstall=stale_tritons(facts, device))
+    return InstallPlan(upgrades, uninstall=stale_tritons(facts.environment, facts.torch, device))
 
 
 def _around_the_locked_torch(facts: Facts, mend: Mend) -> InstallPlan:

@@ -2,109 +2,105 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from hatch_torch.base.errors import Refusal
 from hatch_torch.deliver import in_place
-from hatch_torch.deliver.invocation import Invocation
 from hatch_torch.environment.discover import find_environment
 from hatch_torch.environment.installed_torch import find_torch
 from hatch_torch.install import sync
-from hatch_torch.install.installers import Command, find_uv
-from hatch_torch.install.sync import SyncArguments
+from hatch_torch.install.run_context import RunContext
+from hatch_torch.install.script import Script
+from hatch_torch.project import uv_config
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.layout import Layout
 from hatch_torch.project.locate import find_project
 from hatch_torch.project.project import Project
 from hatch_torch.project.python import project_python
-from hatch_torch.project.settings import load_settings
+from hatch_torch.project.settings import Settings, load_settings
+from hatch_torch.uv.arguments import UvArguments
+from hatch_torch.uv.runner import Uv
 
-if TYPE_CHECKING:
-    from hatch_torch.install.script import Script
-
-_FLAGS_WITH_VALUES = frozenset(
-    """
-    -C -P -f -i -p -w --allow-insecure-host --cache-dir --color --config-file --config-setting
-    --config-settings --default-index --directory --env-file --exclude-newer --extra
-    --extra-index-url --find-links --fork-strategy --group --index --index-strategy --index-url
-    --keyring-provider --link-mode --no-extra --no-group --only-group --package --prerelease
-    --project --python --python-platform --python-preference --resolution --upgrade-group --with
-    --with-editable --with-requirements
-    """.split()  # noqa: SIM905
-)
-
-
-class RunArguments(NamedTuple):
-    options: list[str]  # uv's
-    program: list[str]  # with its own arguments
-
-    @classmethod
-    def parse(cls, words: Sequence[str]) -> RunArguments:
-        position = 0
-        while position < len(words) and words[position].startswith("-") and words[position] != "-":
-            word = words[position]
-            if word == "--":
-                return cls(list(words[:position]), list(words[position + 1 :]))
-            is_for_one_package = word.endswith("-package") and "=" not in word
-            position += 2 if word in _FLAGS_WITH_VALUES or is_for_one_package else 1
-        return cls(list(words[:position]), list(words[position:]))
-
-    @property
-    def script(self) -> Path | None:
-        flags = set(self.options)
-        if not self.program or flags & {"-m", "--module"}:
-            return None
-        is_named_so = self.program[0].lower().endswith((".py", ".pyw"))
-        path = self._directory / self.program[0]
-        return path if (is_named_so or flags & {"-s", "--script"}) and path.is_file() else None
-
-    @property
-    def _directory(self) -> Path:
-        invocation = Invocation.parse(["uv", *self.options], Path())
-        return Path(*invocation.values("--directory")[:1] or [os.environ.get("UV_WORKING_DIR", "")])
+_WITH_FLAGS = ("--with", "--with-editable", "--with-requirements")
+_PROGRAM_FLAGS = ("--module", "--script", "--gui-script")
 
 
 class Run(NamedTuple):
-    command: Command
+    command: list[str]
     variables: dict[str, str]
 
 
 def plan_run(words: Sequence[str], say: Callable[[str], None]) -> Run:
-    uv, arguments = find_uv(), RunArguments.parse(words)
-    options = SyncArguments(arguments.options)
-    if arguments.script:
-        from hatch_torch.install.script import Script  # with the resolver
-
-        if script := Script.read(arguments.script):
-            launcher = _launcher(script, uv, options, say)
-            rest = [*arguments.options, str(launcher), *arguments.program] if launcher else words
-            return Run([uv, "run", *rest], {})
-
-    project = None if "--no-project" in options.words else find_project(options.folder)
-    if project is None or project.layout is None:
-        return Run([uv, "run", *words], _for_the_installed_torch())
-    return Run([uv, "run", *_variant(project, options), *words], _for_the_project(project))
+    """Return the `uv run` to start in place of one with these arguments."""
+    context = RunContext(Uv.find(), UvArguments.parse(["run", *words]), say)
+    script = Script.read(context.script_path) if context.script_path else None
+    return _run_a_script(script, context, words) if script else _run_a_program(context, words)
 
 
-def _launcher(
-    script: Script, uv: str, options: SyncArguments, say: Callable[[str], None]
-) -> Path | None:
-    from hatch_torch.install.script import Launcher
+def _run_a_script(script: Script, context: RunContext, words: Sequence[str]) -> Run:
+    # These bring the resolver, which a run in a project does without.
+    from hatch_torch.install.launcher import Launcher, empty_environment_for
+    from hatch_torch.install.overlay import Base, Overlay
 
-    settings = load_settings(offline=options.offline)
+    arguments, uv = context.arguments, context.uv.path
+    settings = load_settings(offline=arguments.offline)
     if settings.backend == "none":
-        return None
+        return Run([uv, "run", *words], {})
     if Path(f"{script.path}.lock").is_file():
-        say(f"{script.path.name}.lock decides the build of torch, if it has one.")
-        return None
-    afresh = options.upgrades or any(word.startswith("--refresh") for word in options.words)
-    return Launcher(script, settings, uv, options.python).find(say, afresh=afresh)
+        context.say(f"{script.path.name}.lock decides the build of torch, if it has one.")
+        return Run([uv, "run", *words], {})
+
+    launcher = Launcher(script, context, settings).find() if script.dependencies else None
+    # uv must find the configuration that it would for the script, and not for the launcher.
+    where = [] if arguments.has("--project") else [f"--project={context.folder}"]
+    pins: list[str] = []
+    variables: dict[str, str] = {}
+    if arguments.has(*_WITH_FLAGS):
+        if launcher:
+            python = [*_options_without(arguments, *_WITH_FLAGS), *where, str(launcher)]
+            base = Base.find(context, python, {})
+        else:
+            base = Base(empty_environment_for(script, context))
+        header = uv_config.with_absolute_paths(script.uv_table, script.path.parent)
+        pins, variables = Overlay(context, settings, base, header).pins()
+    if not launcher:
+        return Run([uv, "run", *pins, *words], variables)
+    options = [*pins, *_options_without(arguments), *where]
+    return Run([uv, "run", *options, str(launcher), *arguments.operands], variables)
 
 
-def _for_the_project(project: Project) -> dict[str, str]:
+def _run_a_program(context: RunContext, words: Sequence[str]) -> Run:
+    arguments = context.arguments
+    project = None if arguments.has("--no-project") else find_project(context.folder)
+    if project is None or project.layout is None:
+        settings = load_settings(offline=arguments.offline)
+        options, variables = [], _variables_for_the_installed_torch()
+    else:
+        settings = project.settings(offline=arguments.offline)
+        options, variables = _variant(project, arguments), _variables_for_the_project(project)
+    if arguments.has(*_WITH_FLAGS) and arguments.operands and settings.backend != "none":
+        pins, more = _overlay(context, settings, options, variables)
+        options, variables = [*options, *pins], {**variables, **more}
+    return Run([context.uv.path, "run", *options, *words], variables)
+
+
+def _overlay(
+    context: RunContext, settings: Settings, options: list[str], variables: dict[str, str]
+) -> tuple[list[str], dict[str, str]]:
+    from hatch_torch.install.overlay import Base, Overlay  # with the resolver
+
+    theirs = _options_without(context.arguments, *_WITH_FLAGS, *_PROGRAM_FLAGS, "--project")
+    python = [*options, *theirs, f"--project={context.folder}", "python"]
+    return Overlay(context, settings, Base.find(context, python, variables), {}).pins()
+
+
+def _options_without(arguments: UvArguments, *flags: str) -> list[str]:
+    return [str(option) for option in arguments.options if option.flag not in flags]
+
+
+def _variables_for_the_project(project: Project) -> dict[str, str]:
     if project.layout is Layout.SHARED_LOCK:  # where uv cannot do without them
         return sync.variables(project)
     try:
@@ -113,19 +109,19 @@ def _for_the_project(project: Project) -> dict[str, str]:
         return {}
 
 
-def _variant(project: Project, options: SyncArguments) -> list[str]:
-    """The flags for a project whose own extras or groups are the backends."""
+def _variant(project: Project, arguments: UvArguments) -> list[str]:
+    """Return the flags for a project whose own extras or groups are the backends."""
     if project.layout is not Layout.IN_PLACE:
         return []
-    settings = project.settings(offline=True)
-    checkout = Checkout(project, settings, project_python(project, options.python))
-    if settings.backend == "none" or in_place.asked_for(checkout, options.words):
+    settings, words = project.settings(offline=True), _options_without(arguments)
+    checkout = Checkout(project, settings, project_python(project, arguments.python))
+    if settings.backend == "none" or in_place.asked_for(checkout, words):
         return []
-    return in_place.options(checkout, in_place.pick(checkout), options.words)
+    return in_place.options(checkout, in_place.pick(checkout), words)
 
 
-def _for_the_installed_torch() -> dict[str, str]:
-    from hatch_torch.install.glance import variables_for
+def _variables_for_the_installed_torch() -> dict[str, str]:
+    from hatch_torch.install.quick_check import variables_for  # with the verifier
 
     environment = find_environment()
     machine = load_settings().find_machine()._replace(python=environment.python)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from hatch_torch.project import uv_config
 from hatch_torch.project.settings import UV_BACKEND
 from hatch_torch.uv.runner import uv_on_hand
 
+OFFLINE_VARIABLES = {"UV_OFFLINE": "1", "PIP_NO_INDEX": "1"}
 _CUTOFF_KEYS = ("exclude-newer", "exclude-newer-package")
 # How pip reaches its index, and the variables that tell uv the same.
 _CONNECTION = {
@@ -52,6 +53,8 @@ class InstallerSettings:
     sources: PackageSources = PackageSources()
     options: Sequence[str] = ()  # for each command that resolves
     variables: Mapping[str, str] = field(default_factory=dict)  # likewise
+    config: uv_config.Table = field(default_factory=dict)  # what uv's files say
+    replaces_config: bool = False  # uv is to read `config`, in place of its files
     constraint_files: Sequence[str] = ()
     constraints: Sequence[str] = ()
     requires_hashes: bool = False
@@ -59,13 +62,32 @@ class InstallerSettings:
     redirection: str | None = None  # a setting that installs somewhere else
     unheeded_index: str | None = None  # one that only pip is set to, in an environment of pip's
 
-    def child_variables(self, *, offline: bool) -> dict[str, str]:
-        """Return the whole set of variables for the installer's process."""
-        variables = {**os.environ, **self.variables}
-        variables.pop(UV_BACKEND, None)  # or uv would ask the PyTorch index for other names too
-        if offline:
-            variables.update(UV_OFFLINE="1", PIP_NO_INDEX="1")
-        return variables
+    def child_variables(self, *, offline: bool) -> dict[str, str | None]:
+        """Return the changes to the installer's variables. One that is None is to be unset."""
+        # With that variable, uv would ask the PyTorch index for other names too.
+        return {**self.variables, **(OFFLINE_VARIABLES if offline else {}), UV_BACKEND: None}
+
+    def command_options(self, write: Callable[[str, list[str]], str]) -> list[str]:
+        """Return the options for a command. `write` saves a scratch file, and returns its path."""
+        if not self.replaces_config:
+            return list(self.options)
+        import tomlkit  # slow to import
+
+        table = {k: v for k, v in self.config.items() if k not in uv_config.ONLY_FOR_PROJECTS}
+        return [
+            f"--config-file={write('uv.toml', tomlkit.dumps(table).splitlines())}",
+            *self.options,
+        ]
+
+    def with_lenient_index(self, url: str) -> InstallerSettings:
+        """Add an index whose 403 means that it lacks a package. Only a file can tell uv that."""
+        index = {"url": url, "ignore-error-codes": [403]}
+        config = uv_config.merge([{"index": [index]}, self.config])
+        return replace(self, config=config, replaces_config=True)
+
+    def exclusion_options(self, file: str) -> list[str]:
+        """Have uv pass over the names in a file. The flag alone would displace its variable."""
+        return [f"--excludes={path}" for path in (file, *_words("UV_EXCLUDE"))]
 
     def check_destination(self) -> None:
         """Refuse an install whose packages the environment could not import."""
@@ -87,7 +109,7 @@ def find_installer(environment: Environment, *, keep_to_pip: bool = False) -> In
     if not uv:
         return pip
     config = uv_config.read_config(Path(os.environ.get("UV_PROJECT", "")))
-    settings = uv_settings(uv, uv_config.for_uv_pip(config))
+    settings = uv_settings(uv, config)
     if pip.sources and not settings.sources:
         has_pip = "pip" in environment.packages
         return pip if has_pip else _with_pips_sources(settings, pip.sources, pip_options)
@@ -100,8 +122,9 @@ def find_installer(environment: Environment, *, keep_to_pip: bool = False) -> In
     return replace(settings, unheeded_index=min(pip_indexes - uv_indexes, default=None))
 
 
-def uv_settings(uv: str, config: uv_config.Table) -> InstallerSettings:
-    """Read uv's variables together with `config`. A malformed value is left for uv to report."""
+def uv_settings(uv: str, from_files: uv_config.Table) -> InstallerSettings:
+    """Read uv's variables together with its files. A malformed value is left for uv to report."""
+    config = uv_config.for_uv_pip(from_files)
     indexes = [i for i in _items(config, "index", dict) if not i.get("explicit")]
     default = _words("UV_DEFAULT_INDEX") + _words("UV_INDEX_URL")
     default += [str(index.get("url")) for index in indexes if index.get("default")]
@@ -119,6 +142,7 @@ def uv_settings(uv: str, config: uv_config.Table) -> InstallerSettings:
     return InstallerSettings(
         uv,
         sources,
+        config=from_files,
         constraint_files=_words("UV_CONSTRAINT"),
         constraints=_items(config, "constraint-dependencies", str),
         requires_hashes=is_set("UV_REQUIRE_HASHES") or config.get("require-hashes") is True,

@@ -5,21 +5,40 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from hatch_torch.base.errors import HatchTorchError
-from hatch_torch.base.files import read_bytes
+from hatch_torch.base.files import MIB, read_bytes
 from hatch_torch.base.log import redacted
 
 Source = Path | str  # a file, or a URL
 Fetch = Callable[[str], bytes]
 
-_OPTION = re.compile(r"""(--[\w-]+|-\w)[\s=]*("[^"]*"|'[^']*'|(?!-).*?(?=\s+--?[a-z]|$))?""")
-_LONG_NAMES = {
+# Each holds for a file together with those that it includes.
+MAX_BYTES = 8 * MIB
+MAX_LINES = 200_000
+MAX_FILES = 1000
+MAX_DEPTH = 100
+
+INDEX_FLAGS = ("--index-url", "--extra-index-url", "--find-links")
+SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes", "--no-require-hashes")
+_INCLUDE_FLAGS = ("--requirement", "--constraint")
+_BUILD_FLAGS = ("--config-settings", "--global-option")
+FLAGS = (
+    *INDEX_FLAGS,
+    *SWITCHES,
+    *_INCLUDE_FLAGS,
+    *_BUILD_FLAGS,
+    *("--editable", "--hash", "--no-binary", "--only-binary", "--all-releases", "--only-final"),
+    *("--trusted-host", "--use-feature"),
+)
+_OTHER_SPELLINGS = {
     "-r": "--requirement",
     "--requirements": "--requirement",
     "-c": "--constraint",
@@ -27,42 +46,44 @@ _LONG_NAMES = {
     "-e": "--editable",
     "-f": "--find-links",
     "-i": "--index-url",
+    "--pypi-url": "--index-url",
+    "-C": "--config-settings",
 }
+_QUOTED_OR_BEFORE_A_FLAG = re.compile(r""""[^"]*"|'[^']*'|(\s)(?=--?[A-Za-z])""")
 _COMMENT = re.compile(r"(^|\s)#.*")
-_TRAILING_OPTIONS = re.compile(r"\s(?=--[a-z])")
-_DEEPEST_INCLUDE = 100
+_CODING_LINE = re.compile(rb"(?:[^\n]*\n)??#[^\n]*?coding[:=][ \t]*([-\w.]+)")
 
 
 def expanded(text: str) -> str:
-    """With each ${VARIABLE} filled in. That may be a secret, so files get the text as written."""
-    return re.sub(r"\$\{(\w+)\}", lambda name: os.environ.get(name[1], name[0]), text)
+    """Fill in each ${VARIABLE}. That may be a secret, so files get the text as written."""
+    return re.sub(r"\$\{(\w+)\}", lambda name: os.environ.get(name[1]) or name[0], text)
+
+
+class Option(NamedTuple):
+    flag: str  # in its long spelling
+    value: str
+    place: str  # where it stands, for messages
+
+    def __str__(self) -> str:
+        needs_quotes = re.search(r"\s", self.value)
+        return f"{self.flag} {shlex.quote(self.value) if needs_quotes else self.value}".rstrip()
 
 
 class Entry(NamedTuple):
     """One requirement or constraint, as it is written."""
 
     text: str
-    place: str  # where it stands, for messages
+    place: str
     hashes: tuple[str, ...] = ()
-    settings: tuple[str, ...] = ()  # its other options
+    build_options: tuple[Option, ...] = ()
+    stray_options: tuple[Option, ...] = ()  # these count only on a line of their own
     is_editable: bool = False
     is_constraint: bool = False
 
     def __str__(self) -> str:
         words = ["-e"] if self.is_editable else []
         hashes = (f"--hash={digest}" for digest in self.hashes)
-        return " ".join([*words, self.text, *self.settings, *hashes])
-
-
-class Option(NamedTuple):
-    """One that holds for the whole install, such as an index."""
-
-    flag: str
-    value: str
-    place: str
-
-    def __str__(self) -> str:
-        return f"{self.flag} {self.value}".rstrip()
+        return " ".join([*words, self.text, *map(str, self.build_options), *hashes])
 
 
 @dataclass
@@ -86,7 +107,7 @@ class RequirementsFile:
 def read_requirements(
     source: Source, *, as_constraints: bool = False, fetch: Fetch | None = None
 ) -> RequirementsFile:
-    """Without `fetch`, no URL is followed."""
+    """Read a file and those that it includes. Without `fetch`, no URL is followed."""
     reader = _Reader(fetch)
     reader.read(source, as_constraints=as_constraints)
     return reader.found
@@ -96,6 +117,11 @@ def write_lines(path: Path, lines: Iterable[object]) -> str:
     """Write a scratch requirements file. The BOM keeps pip from taking the locale's encoding."""
     path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8-sig")
     return str(path)
+
+
+def writer_into(folder: str | Path) -> Callable[[str, Iterable[object]], str]:
+    """Return a function that writes a scratch file of a given name into a folder."""
+    return lambda name, lines: write_lines(Path(folder, name), lines)
 
 
 def source_named(name: str, included_by: Source = Path()) -> Source:
@@ -114,22 +140,24 @@ class _Reader:
     def __init__(self, fetch: Fetch | None) -> None:
         self.fetch, self.found = fetch, RequirementsFile()
         self.seen: set[tuple[str, bool]] = set()
+        self.byte_count = self.line_count = 0
 
     def read(self, source: Source, *, as_constraints: bool, depth: int = 0) -> None:
         name = redacted(str(source))
-        if depth > _DEEPEST_INCLUDE:
+        if depth > MAX_DEPTH:
             raise HatchTorchError(f"{name} is included through over {depth - 1} files. Join some.")
         identity = os.path.realpath(source) if isinstance(source, Path) else source
         if (identity, as_constraints) in self.seen:
             return
         self.seen.add((identity, as_constraints))
-        for number, line in _logical_lines(self._content(source), name):
+        for number, line in _logical_lines(self._lines(source, name)):
             place = f"{name}, line {number}"
-            if not line.startswith("-") or re.match(r"-e|--editable\b", line):
-                self.found.entries.append(_entry(line, place, is_constraint=as_constraints))
+            text, options = _split(line, place)
+            if text or any(option.flag == "--editable" for option in options):
+                self.found.entries.append(_entry(text, options, place, as_constraints))
                 continue
-            for option in _options(line, place):
-                if option.flag not in ("--requirement", "--constraint"):
+            for option in options:
+                if option.flag not in _INCLUDE_FLAGS:
                     self.found.options.append(_anchored(option, source))
                     continue
                 included = source_named(expanded(option.value), source)
@@ -139,24 +167,77 @@ class _Reader:
                 else:
                     self.found.unread.append(option)
 
-    def _content(self, source: Source) -> bytes:
+    def _lines(self, source: Source, name: str) -> list[str]:
         if isinstance(source, str):
-            return self.fetch(source) if self.fetch else b""
-        if source not in self.found.paths:
-            self.found.paths.append(source)
-        return read_bytes(source)
+            data = self.fetch(source) if self.fetch else b""
+        else:
+            data = read_bytes(source, MAX_BYTES)
+            if source not in self.found.paths:
+                self.found.paths.append(source)
+        self.byte_count += len(data)
+        _check_limit(name, len(self.seen) > MAX_FILES, f"{MAX_FILES} files")
+        _check_limit(name, self.byte_count > MAX_BYTES, f"{MAX_BYTES // MIB} MiB")
+        lines = _decode(data, name).splitlines()
+        self.line_count += len(lines)
+        _check_limit(name, self.line_count > MAX_LINES, f"{MAX_LINES} lines")
+        return lines
 
 
-def _options(line: str, place: str) -> list[Option]:
-    found = [
-        Option(_LONG_NAMES.get(flag, flag), value.strip().strip("\"'"), place)
-        for flag, value in _OPTION.findall(line)
-    ]
-    return found or [Option(line, "", place)]
+def _check_limit(name: str, is_exceeded: bool, limit: str) -> None:
+    if is_exceeded:
+        raise HatchTorchError(
+            f"With {name}, the requirements come to more than {limit}, which is the limit. "
+            "Check that it is the right file."
+        )
+
+
+def _decode(data: bytes, name: str) -> str:
+    # Both installers take the UTF-16 of PowerShell's `pip freeze >`, as json does.
+    declared = _CODING_LINE.match(data)
+    encoding = declared[1].decode() if declared else json.detect_encoding(data)
+    try:
+        return data.decode(encoding)
+    except (UnicodeError, LookupError):
+        raise HatchTorchError(f"{name} is not {encoding.upper()} text. Save it as UTF-8.") from None
+
+
+def _logical_lines(lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Join continued lines and drop comments. Each comes with the number of its first line."""
+    parts: list[str] = []
+    for number, line in enumerate([*lines, ""], start=1):
+        line = _COMMENT.sub("", line).rstrip()
+        parts.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            if joined := "".join(parts).strip():
+                yield number - len(parts) + 1, joined
+            parts = []
+
+
+def _split(line: str, place: str) -> tuple[str, list[Option]]:
+    """Split a line into its requirement, which may be empty, and its options."""
+    if line.startswith("${") and expanded(line).lstrip().startswith("-"):
+        line = expanded(line).lstrip()  # the variable holds whole options
+    cuts = [found.start() for found in _QUOTED_OR_BEFORE_A_FLAG.finditer(line) if found[1]]
+    parts = [line[start:end].strip() for start, end in pairwise([0, *cuts, len(line)])]
+    text = "" if parts[0].startswith("-") else parts.pop(0)
+    return text, [_option(part, place) for part in parts]
+
+
+def _option(text: str, place: str) -> Option:
+    found = re.match(r"(--[\w-]+|-\w)[\s=]*", text)
+    if not found:
+        return Option(text, "", place)
+    flag, value = _OTHER_SPELLINGS.get(found[1], found[1]), text[found.end() :]
+    if flag not in FLAGS:  # pip takes any beginning that only one option has
+        longer = [name for name in FLAGS if name.startswith(flag)]
+        flag = longer[0] if len(longer) == 1 else flag
+    if flag != "--editable":  # whose marker needs its quotes
+        value = re.sub(r""""([^"]*)"|'([^']*)'""", r"\1\2", value)
+    return Option(flag, value, place)
 
 
 def _anchored(option: Option, source: Source) -> Option:
-    """A folder of wheels is looked for beside the file first."""
+    """Look for a folder of wheels beside the file first."""
     if option.flag == "--find-links" and option.value and isinstance(source, Path):
         beside = source.parent / expanded(option.value)
         if os.path.exists(beside):
@@ -164,26 +245,17 @@ def _anchored(option: Option, source: Source) -> Option:
     return option
 
 
-def _entry(line: str, place: str, *, is_constraint: bool) -> Entry:
-    text, *options = map(str.strip, _TRAILING_OPTIONS.split(line))
-    hashes = [re.sub(r"--hash[\s=]*", "", o) for o in options if o.startswith("--hash")]
-    settings = [option for option in options if not option.startswith("--hash")]
-    text, is_editable = re.subn(r"^(-e|--editable)[\s=]*", "", text)
-    return Entry(text, place, tuple(hashes), tuple(settings), bool(is_editable), is_constraint)
-
-
-def _logical_lines(data: bytes, name: str) -> Iterator[tuple[int, str]]:
-    """Each with the number of its first line."""
-    try:
-        # Both installers take the UTF-16 of PowerShell's `pip freeze >`, as json does.
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        raise HatchTorchError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
-    parts: list[str] = []
-    for number, line in enumerate([*text.splitlines(), ""], start=1):
-        line = _COMMENT.sub("", line).rstrip()
-        parts.append(line.removesuffix("\\"))
-        if not line.endswith("\\"):
-            if joined := "".join(parts).strip():
-                yield number - len(parts) + 1, joined
-            parts = []
+def _entry(text: str, options: list[Option], place: str, is_constraint: bool) -> Entry:
+    hashes, for_the_build, strays, is_editable = [], [], [], False
+    for option in options:
+        if option.flag == "--hash":
+            hashes.append(option.value)
+        elif option.flag in _BUILD_FLAGS:
+            for_the_build.append(option)
+        elif option.flag == "--editable" and not text:
+            text, is_editable = option.value, True
+        else:
+            strays.append(option)
+    return Entry(
+        text, place, tuple(hashes), tuple(for_the_build), tuple(strays), is_editable, is_constraint
+    )

@@ -14,6 +14,11 @@ from hatch_torch.base.variables import is_set
 from hatch_torch.project.locate import find_project
 
 Table = dict[str, Any]
+# A pyproject.toml may hold these, and a uv.toml may not.
+ONLY_FOR_PROJECTS = """
+    build-backend conflicts default-groups dependency-groups dev-dependencies environments managed
+    package required-environments sources workspace
+""".split()  # noqa: SIM905
 
 
 def read_config(folder: Path, *, file: str | None = None, discover: bool = True) -> Table:

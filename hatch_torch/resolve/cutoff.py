@@ -6,22 +6,18 @@ release that it would take by name, and that covers each form and level of the s
 
 from __future__ import annotations
 
-import json
 import re
 import tempfile
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from packaging.version import Version
 
-from hatch_torch.base import processes
 from hatch_torch.base.errors import HatchTorchError
-from hatch_torch.base.log import redacted
 from hatch_torch.model.needs import Need
 from hatch_torch.project.installer_settings import InstallerSettings
-from hatch_torch.project.requirements_file import write_lines
-
-_SECONDS = 300
+from hatch_torch.project.requirements_file import writer_into
+from hatch_torch.resolve.graph.types import Unresolved
+from hatch_torch.uv.runner import Uv, UvError
 
 
 class Cutoff:
@@ -46,32 +42,35 @@ class Cutoff:
 
     def _newest_release(self, name: str) -> Version:
         if name not in self._newest:
-            with tempfile.TemporaryDirectory() as folder:
-                file = write_lines(Path(folder, "requirements.in"), [*self.option_lines, name])
-                uv = self.installer.uv
-                found = self._ask_uv(uv, name, file) if uv else self._ask_pip(name, file)
+            uv, lines = self.installer.uv, [*self.option_lines, name]
+            found = self._ask_uv(uv, name, lines) if uv else self._ask_pip(name, lines)
             if not found:
                 raise _unknown(name, "The installer's settings leave that package out.")
             self._newest[name] = max(Version(Version(version).public) for version in found)
         return self._newest[name]
 
-    def _ask_uv(self, uv: str, name: str, file: str) -> list[str]:
+    def _ask_uv(self, uv: str, name: str, lines: list[str]) -> list[str]:
         # With --universal, the answer holds for a platform other than this one.
-        options = ["--universal", "--no-deps", "--python", self.interpreter]
-        output = self._run(name, [uv, "pip", "compile", *options, *self.installer.options, file])
+        options = ["--universal", "--no-deps", "--color=never", "--python", self.interpreter]
+        variables = self.installer.child_variables(offline=self.offline)
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                write = writer_into(folder)
+                options += self.installer.command_options(write)
+                file = write("requirements.in", lines)
+                output = Uv(uv).output("pip", "compile", *options, file, variables=variables)
+        except UvError as error:
+            raise _unknown(name, error.output) from None
         return re.findall(rf"(?m)^{name}==([^\s;]+)", output)
 
-    def _ask_pip(self, name: str, file: str) -> list[str]:
-        options = ["--dry-run", "--no-deps", "--quiet", "--ignore-installed", "--report", "-"]
-        output = self._run(name, [self.interpreter, "-m", "pip", "install", *options, "-r", file])
-        return [report["metadata"]["version"] for report in json.loads(output)["install"]]
+    def _ask_pip(self, name: str, lines: list[str]) -> list[str]:
+        from hatch_torch.resolve.graph.by_pip import dry_run  # slow to import
 
-    def _run(self, name: str, command: list[str]) -> str:
-        variables = self.installer.child_variables(offline=self.offline) | {"NO_COLOR": "1"}
-        result = processes.capture(command, env=variables, seconds=_SECONDS)
-        if result.returncode:
-            raise _unknown(name, redacted(result.stderr.strip()))
-        return result.stdout
+        try:
+            reports = dry_run(self.interpreter, ["--no-index", *lines] if self.offline else lines)
+        except Unresolved as error:
+            raise _unknown(name, str(error)) from None
+        return [report["metadata"]["version"] for report in reports]
 
 
 def _unknown(name: str, why: str) -> HatchTorchError:

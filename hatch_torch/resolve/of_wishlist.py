@@ -1,32 +1,29 @@
-"""The build of torch for a wishlist, in an environment that may hold packages already."""
+"""The build of torch for an install request, in an environment that may hold packages already."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 
 from hatch_torch.base.errors import IndexFailure, Refusal
 from hatch_torch.catalog.stack import COMPANIONS, STACK
 from hatch_torch.environment.environment import Environment
 from hatch_torch.environment.installed_torch import Torch
 from hatch_torch.environment.requirements import dependencies_on
-from hatch_torch.index.folders import folder_files, local_path
-from hatch_torch.index.wheels import File
+from hatch_torch.index.folders import find_wheelhouse
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.needs import Need, merged_specs
 from hatch_torch.model.results import PYPI
 from hatch_torch.model.routes import Slot
 from hatch_torch.model.versions import allows, intersect, release, some_version, without_local
 from hatch_torch.project.settings import Settings
-from hatch_torch.project.wishlist import Wishlist
+from hatch_torch.project.wishlist import InstallRequest
+from hatch_torch.resolve.cutoff import Cutoff
 from hatch_torch.resolve.graph.types import Dependencies, Graph, Unresolved
 from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.resolver import Resolution, Resolver
 from hatch_torch.resolve.torch_index import TorchIndex
-from hatch_torch.uv.runner import uv_on_hand
 
 
 def machine_for(environment: Environment, settings: Settings) -> Machine:
@@ -40,23 +37,33 @@ def machine_for(environment: Environment, settings: Settings) -> Machine:
 
 class WishlistResolver:
     def __init__(
-        self, wishlist: Wishlist, environment: Environment, settings: Settings, machine: Machine
+        self,
+        request: InstallRequest,
+        environment: Environment,
+        settings: Settings,
+        machine: Machine,
     ) -> None:
-        self.wishlist, self.environment, self.machine = wishlist, environment, machine
-        self.settings = settings._replace(offline=settings.offline or wishlist.forbids_indexes)
+        self.request, self.environment, self.machine = request, environment, machine
+        self.settings = settings._replace(offline=settings.offline or request.forbids_indexes)
         self.unresolved: Unresolved | None = None
         self.graph: Graph = {}  # what the plain installer would make of it
-        self.requirements = Requirements.of(settings, wishlist.needs)
+        self.requirements = Requirements.of(settings, request.needs)
+        self.cutoff = Cutoff(
+            request.installer,
+            environment.interpreter,
+            offline=self.settings.offline,
+            option_lines=self._option_lines(),
+        )
         self._refuse_a_contradiction()
-        if wishlist.has_others:
+        if request.has_others:
             self._read_the_graph()
 
     def _refuse_a_contradiction(self) -> None:
         for name in STACK:
-            spec = intersect(*(need.spec for need in self.wishlist.needs if need.name == name))
+            spec = intersect(*(need.spec for need in self.request.needs if need.name == name))
             if not some_version(spec):
                 places = dict.fromkeys(
-                    w.entry.place for w in self.wishlist.wishes if w.name == name
+                    package.entry.place for package in self.request.packages if package.name == name
                 )
                 raise Refusal(f"No {name} is {spec}. Correct that in {' or '.join(places)}.")
 
@@ -75,30 +82,53 @@ class WishlistResolver:
         from hatch_torch.resolve.graph.by_uv_pip import UvCompile
         from hatch_torch.resolve.graph.declared import Declared, Line
 
-        wishlist, environment = self.wishlist, self.environment
-        limits = [str(w.requirement) for w in wishlist.wishes if w.entry.is_constraint]
-        lines = tuple(Line(w.requirement, None) for w in wishlist.required if w.requirement)
+        request, environment = self.request, self.environment
+        limits = [str(p.requirement) for p in request.constraints if p.requirement]
+        lines = tuple(Line(p.requirement, None) for p in request.required if p.requirement)
         declared = Declared(lines).constrained(limits)
-        if uv := uv_on_hand():
-            preferred = {
-                name: str(release(package.version)) if name in STACK else package.version
-                for name, package in environment.packages.items()
-                if package.is_from_a_wheel and allows(">=0.dev0", package.version)
-            }
-            preferred = {name: without_local(version) for name, version in preferred.items()}
-            offline = self.settings.offline
+        if uv := request.installer.uv:
             return UvCompile(
-                uv, environment, wishlist, declared, preferred=preferred, offline=offline
+                uv,
+                environment,
+                replace(request, option_lines=self._option_lines()),
+                declared,
+                preferred=self._installed_versions(),
+                offline=self.settings.offline,
             )
-        options = [*map(str, wishlist.options), *["--no-index"] * self.settings.offline]
         return PipWalk(
             environment.interpreter,
             declared,
-            options=options,
+            options=[*request.option_lines, "--no-index"]
+            if self.settings.offline
+            else request.option_lines,
             constraints=limits,
-            direct=[wish.line for wish in wishlist.required if wish.has_own_source],
+            direct=[package.line for package in request.required if package.has_own_source],
             installed=environment.packages,
         )
+
+    def _installed_versions(self) -> dict[str, str]:
+        """Return the installed versions as the default index would spell them."""
+        versions = {}
+        for name, package in self.environment.packages.items():
+            if package.is_from_a_wheel and allows(">=0.dev0", package.version):
+                version = str(release(package.version)) if name in STACK else package.version
+                versions[name] = without_local(version)
+        return versions
+
+    def _option_lines(self) -> list[str]:
+        """Return the user's options, with every release of the stack in the resolver's sight.
+
+        Another backend's index would hide from uv the releases that it lacks.
+        """
+        lines = list(self.request.option_lines)
+        index = self.resolver.index
+        if self.request.keeps_a_torch_index and self.request.installer.uv and index.can_list:
+            url = index.url("cpu", self.machine.os)
+            for name in STACK if url != PYPI and not index.wheelhouse else ():
+                page = index.reader.page(url, name)
+                if page.files:
+                    lines.append(f"--find-links {url if page.flat else f'{url}/{name}/'}")
+        return lines
 
     @property
     def warnings(self) -> list[str]:
@@ -109,45 +139,45 @@ class WishlistResolver:
 
     @property
     def sees_everything(self) -> bool:
-        return not self.unresolved and not self.wishlist.is_partial
+        return not self.unresolved
 
     @property
     def wanted(self) -> list[str]:
         """The members of the stack that the install will bring, as far as is known."""
-        names = {wish.name for wish in self.wishlist.required} | set(self.graph)
+        names = {package.name for package in self.request.required} | set(self.graph)
         return [name for name in STACK if name in names]
 
     @cached_property
     def specs(self) -> dict[str, str]:
-        """On the stack: the wishes, and what the graph's other packages declare."""
+        """The specifiers on the stack, from the request and from the graph's other packages."""
         others = (package for name, package in self.graph.items() if name not in STACK)
         declared = [Need(name, spec) for other in others for name, spec in other.stack.items()]
-        return merged_specs([*self.wishlist.needs, *declared])
+        return merged_specs([*self.request.needs, *declared])
 
     @cached_property
     def resolver(self) -> Resolver:
-        wheelhouse = self._wheelhouse() if self.settings.offline else ()
+        wheelhouse = find_wheelhouse(self.request.find_links) if self.settings.offline else ()
         return Resolver.of(
             self.settings, may_fall_back=not self.settings.channel, wheelhouse=wheelhouse
         )
 
-    def _wheelhouse(self) -> list[File]:
-        places = self.wishlist.values("--find-links") + os.environ.get("PIP_FIND_LINKS", "").split()
-        places += filter(None, os.environ.get("UV_FIND_LINKS", "").split(","))
-        folders = (Path(local_path(place) or os.path.expanduser(place)) for place in places)
-        files = [file for folder in folders for file in folder_files(folder)]
-        return files if any(file.name == "torch" and file.backend for file in files) else []
-
-    def _for(self, companions: list[str]) -> Requirements:
+    def _requirements_with(self, companions: list[str]) -> Requirements:
         """A constraint on a companion that nothing wants must not hold torch back."""
-        needs = [need for need in self.wishlist.needs if need.name in ("torch", *companions)]
+        needs = [need for need in self.request.needs if need.name in ("torch", *companions)]
         return self.requirements.with_needs([*needs, *map(Need, companions)])
+
+    def _within_the_cutoff(self, requirements: Requirements, names: list[str]) -> Requirements:
+        """Only the index knows a channel's dates, so its builds are not held."""
+        limits = [] if self.settings.channel else self.cutoff.limits(names)
+        return requirements.holding(limits)
 
     def around(self, torch: Torch) -> Resolution | None:
         """The installed build, if its index still has it and every package can run beside it."""
         is_the_default_indexs = "+" not in self.environment.packages["torch"].version
         index = TorchIndex(PYPI) if is_the_default_indexs else self.resolver.index
-        same = self._for([name for name in self.wanted if name in COMPANIONS])
+        companions = [name for name in self.wanted if name in COMPANIONS]
+        absent = [name for name in companions if name not in self.environment.packages]
+        same = self._within_the_cutoff(self._requirements_with(companions), absent)
         same = same.on(torch.backend).within(f"=={torch.release}")
         try:
             return Resolver(index).attempt(same, self.machine)
@@ -157,12 +187,10 @@ class WishlistResolver:
     def afresh(self, installed: Torch | None = None) -> Resolution:
         """The best build here. Installed companions move with it."""
         present = (*self.wanted, *self.environment.packages)
-        asked = self._for([name for name in COMPANIONS if name in present])
         try:
-            newest = self.resolver.resolve(asked, self.machine)
+            asked, newest = self._newest_with([name for name in COMPANIONS if name in present])
         except Refusal:  # the check will name the companion that could not follow
-            asked = self._for([name for name in COMPANIONS if name in self.wanted])
-            newest = self.resolver.resolve(asked, self.machine)
+            asked, newest = self._newest_with([name for name in COMPANIONS if name in self.wanted])
         for spec in self._releases_that_suit_the_rest(installed):
             if allows(spec, newest.version):
                 return newest
@@ -171,6 +199,16 @@ class WishlistResolver:
                 why = f"Within torch{spec}, for the sake of what is installed."
                 return replace(found, choice=found.choice.because(why))
         return newest
+
+    def _newest_with(self, companions: list[str]) -> tuple[Requirements, Resolution]:
+        asked = self._within_the_cutoff(self._requirements_with(companions), ["torch", *companions])
+        try:
+            return asked, self.resolver.resolve(asked, self.machine)
+        except Refusal as refusal:
+            if not asked.holds:
+                raise
+            held = " and ".join(need.name + need.spec for need in asked.holds)
+            raise Refusal(f"{refusal}\nYour `exclude-newer` date allows only {held}.") from None
 
     def _releases_that_suit_the_rest(self, installed: Torch | None) -> Iterator[str]:
         """The better first."""

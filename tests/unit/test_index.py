@@ -120,7 +120,7 @@ def endless(chunk, pause, opening=b"HTTP/1.1 200 OK\r\n\r\n"):
 @pytest.mark.parametrize(
     ("respond", "seconds", "words"),
     [
-        (endless(b"x" * 2**20, 0), 15, "more than 64 MiB"),
+        (endless(b"x" * 2**20, 0), 15, "more than 32 MiB"),
         (endless(b"x", 0.05), 1, "did not finish"),
         (endless(b"x", 0.05, b"HTTP/1.1 200 OK\r\nX: "), 1, "did not finish"),
     ],

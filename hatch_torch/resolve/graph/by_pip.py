@@ -7,6 +7,7 @@ release within what the levels above it require, with no backtracking.
 from __future__ import annotations
 
 import json
+import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -21,6 +22,7 @@ from packaging.version import Version
 from hatch_torch.base import processes
 from hatch_torch.base.log import redacted
 from hatch_torch.catalog.stack import STACK
+from hatch_torch.environment.installed_torch import has_foreign_label
 from hatch_torch.environment.package import Package
 from hatch_torch.model.routes import Slot
 from hatch_torch.model.versions import allows, intersect, without_local
@@ -97,15 +99,21 @@ class PipWalk:
         return [self._reports[line.name + specs[line.name]] for line in lines]
 
     def _dry_run(self, requirements: Sequence[str]) -> list[dict[str, Any]]:
-        options = ["--dry-run", "--no-deps", "--quiet", "--ignore-installed", "--report", "-"]
-        command = [self.interpreter, "-X", "utf8", "-m", "pip", "install", *options]
-        with tempfile.TemporaryDirectory() as folder:
-            file = write_lines(Path(folder, "requirements.txt"), [*self.options, *requirements])
-            result = processes.capture([*command, "-r", file], seconds=SECONDS)
-        try:
-            return list(json.loads(result.stdout)["install"])
-        except ValueError:
-            raise Unresolved(redacted(result.stderr.strip())) from None
+        return dry_run(self.interpreter, [*self.options, *requirements])
+
+
+def dry_run(interpreter: str, lines: Sequence[str]) -> list[dict[str, Any]]:
+    """Return pip's report on each requirement among a file's lines, without its dependencies."""
+    options = ["--dry-run", "--no-deps", "--quiet", "--ignore-installed", "--report", "-"]
+    command = [interpreter, "-X", "utf8", "-m", "pip", "install", *options]
+    variables = {**os.environ, "PIP_REQUIRE_HASHES": "0"}  # nothing is installed here
+    with tempfile.TemporaryDirectory() as folder:
+        file = write_lines(Path(folder, "requirements.txt"), lines)
+        result = processes.capture([*command, "-r", file], env=variables, seconds=SECONDS)
+    try:
+        return list(json.loads(result.stdout)["install"])
+    except ValueError:
+        raise Unresolved(redacted(result.stderr.strip())) from None
 
 
 def _report_on(package: Package) -> dict[str, Any]:
@@ -118,6 +126,8 @@ def _report_on(package: Package) -> dict[str, Any]:
 def _needed(known: Dependency | None, parent: str, line: Line) -> Dependency:
     empty = Dependency(line.name, needed_by=frozenset(), scopes=frozenset())
     known = known or replace(empty, has_own_source=bool(line.requirement.url))
+    if line.name in STACK and has_foreign_label(str(line.requirement.specifier)):
+        known = replace(known, has_own_source=True)
     return replace(known, needed_by=known.needed_by | {parent}, scopes=known.scopes | {line.scope})
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import re
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,26 +15,24 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from hatch_torch.base import processes
 from hatch_torch.base.errors import IndexFailure
 from hatch_torch.base.files import dig, parse_toml, read_text
-from hatch_torch.base.log import redacted
 from hatch_torch.catalog.builds import known_releases
 from hatch_torch.catalog.stack import STACK
 from hatch_torch.environment.environment import Environment
+from hatch_torch.environment.installed_torch import has_foreign_label
 from hatch_torch.index import http, metadata
 from hatch_torch.index.wheels import File, parse_file
 from hatch_torch.model.backends import named_in
 from hatch_torch.model.needs import name_of
 from hatch_torch.model.routes import Slot
 from hatch_torch.model.versions import intersect, without_local
-from hatch_torch.project.requirements_file import write_lines
-from hatch_torch.project.settings import UV_BACKEND
-from hatch_torch.project.wishlist import Wishlist
+from hatch_torch.project.requirements_file import write_lines, writer_into
+from hatch_torch.project.wishlist import InstallRequest
 from hatch_torch.resolve.graph.declared import Declared
 from hatch_torch.resolve.graph.types import PROJECT, Dependency, Graph, Limits, Unresolved
+from hatch_torch.uv.runner import Uv, UvError
 
-SECONDS = 900  # it may have to build a package to learn its requirements
 logger = logging.getLogger(__name__)
 
 
@@ -50,14 +47,14 @@ class UvCompile:
         self,
         uv: str,
         environment: Environment,
-        wishlist: Wishlist,
+        request: InstallRequest,
         declared: Declared,
         *,
         preferred: Mapping[str, str],
         offline: bool,
     ) -> None:
         """`preferred` has the versions to keep where they will do."""
-        self.uv, self.environment, self.wishlist = uv, environment, wishlist
+        self.uv, self.environment, self.request = uv, environment, request
         self.declared, self.preferred, self.offline = declared.guess(), preferred, offline
         self._outcomes: dict[tuple[str, ...], Graph | Unresolved] = {}
 
@@ -78,30 +75,41 @@ class UvCompile:
         return dict(outcome)
 
     def _resolve(self, folder: Path, limits: Sequence[str], slot: Slot) -> Graph:
-        wishlist = self.wishlist
-        required = [wish for wish in wishlist.required if not wish.is_ours_to_choose]
-        lines = [*wishlist.options, *(wish.line for wish in required)]
-        limits = [*limits, *(wish.line for wish in wishlist.wishes if wish not in required)]
-        arguments = [write_lines(folder / "requirements.in", lines)]
+        request = self.request
+        lines, limits = list(request.option_lines), list(limits)
+        for package in request.packages:
+            is_a_limit = package.entry.is_constraint or package.is_ours_to_choose
+            (limits if is_a_limit else lines).append(package.line)
+        arguments = request.installer.command_options(writer_into(folder))
+        arguments += [write_lines(folder / "requirements.in", lines), *request.other_inputs]
         arguments += ["--constraint", write_lines(folder / "constraints.txt", limits)]
+        skipped = request.names_to_hide(self.environment)
+        arguments += request.installer.exclusion_options(write_lines(folder / "skip.txt", skipped))
 
         # One format says who needs whom, and the other where the files are.
         annotated, pylock = folder / "resolved.txt", folder / "pylock.toml"
         write_lines(annotated, (f"{name}=={version}" for name, version in self.preferred.items()))
         self._compile([*arguments, "--annotation-style=line", "--annotate", "-o", str(annotated)])
         resolved = read_text(annotated)
-        exact = re.findall(r"(?m)^[\w.-]+==\S+", resolved)
-        arguments += ["--constraint", write_lines(folder / "exact.txt", exact)]
+        exact = dict(re.findall(r"(?m)^([\w.-]+)==([^\s;]+)", resolved))
+        pins = (f"{name}=={version}" for name, version in exact.items())
+        arguments += ["--constraint", write_lines(folder / "exact.txt", pins)]
+        # uv downloads each file that has no hash, and the stack's are large and of no use here.
+        by_version = [name for name in STACK if name in exact]
+        arguments += [f"--no-emit-package={name}" for name in by_version]
         self._compile([*arguments, "-o", str(pylock)])
-        return self._graph(parse_toml(read_text(pylock)).get("packages", []), resolved, slot)
+        packages = parse_toml(read_text(pylock)).get("packages", [])
+        packages += [{"name": name, "version": exact[name], "wheels": []} for name in by_version]
+        return self._graph(packages, resolved, slot)
 
     def _compile(self, arguments: Sequence[str]) -> None:
-        command = [self.uv, "pip", "compile", "--quiet", "--python", self.environment.interpreter]
-        command += ["--offline"] * self.offline
-        env = {name: value for name, value in os.environ.items() if name != UV_BACKEND}
-        result = processes.capture([*command, *arguments], env=env, seconds=SECONDS)
-        if result.returncode:
-            raise Unresolved(redacted(result.stderr.strip()))
+        installer = self.request.installer
+        options = ["--quiet", "--python", self.environment.interpreter]
+        variables = installer.child_variables(offline=self.offline)
+        try:
+            Uv(self.uv).output("pip", "compile", *options, *arguments, variables=variables)
+        except UvError as error:
+            raise Unresolved(error.output) from None
 
     def _graph(self, packages: list[dict[str, Any]], annotated: str, slot: Slot) -> Graph:
         direct, askers = self.declared.graph(slot, {}), _askers(annotated)
@@ -110,8 +118,10 @@ class UvCompile:
         for package in packages:
             name, version = package["name"], package.get("version")
             files[name] = file = _file_of(package)
-            has_own_source = not {"wheels", "sdist"} & set(package) or (
-                self.wishlist.names_a_source_for(name)
+            has_own_source = (
+                not {"wheels", "sdist"} & set(package)
+                or self.request.names_a_source_for(name)
+                or (name in STACK and has_foreign_label(version or ""))
             )
             graph[name] = Dependency(
                 name,

@@ -12,21 +12,24 @@ from hatch_torch.environment.environment import Environment
 from hatch_torch.environment.installed_torch import Torch
 from hatch_torch.environment.ownership import missing_files
 from hatch_torch.model.versions import allows, intersect, release
-from hatch_torch.project.wishlist import Wishlist
+from hatch_torch.project.wishlist import InstallRequest
 
 
-class Stock:
+class InstalledPackages:
     def __init__(self, environment: Environment, torch: Torch) -> None:
         self.environment, self.packages, self.torch = environment, environment.packages, torch
 
     @cached_property
     def damaged(self) -> list[str]:
-        """Those of the stack that have lost files."""
+        """The members of the stack that have lost files."""
         lost = () if self.torch.vendor else missing_files(self.environment)
         return [package.name for package in lost if package.name in STACK]
 
     def has(self, name: str, spec: str) -> bool:
-        """A companion must also go with torch. A vendor's 2.8.0a0+5228986 counts as 2.8.0."""
+        """Check that a package is there within `spec`, and that a companion goes with torch.
+
+        A vendor's 2.8.0a0+5228986 counts as 2.8.0.
+        """
         if name not in self.packages:
             return False
         version = self.packages[name].version
@@ -36,23 +39,30 @@ class Stock:
             spec = intersect(spec, companion_spec(name, self.torch.release))
         return allows(spec, version) or allows(spec, release(version))
 
-    def meets(self, wishlist: Wishlist) -> bool:
-        """Down to the last dependency. Only the installer can tell for a folder or a URL."""
-        if self.damaged or any(wish.has_own_source for wish in wishlist.wishes):
+    def meet(self, request: InstallRequest) -> bool:
+        """Check that every requirement, with all its dependencies, is installed and whole.
+
+        Only the installer can tell that of a folder or a URL.
+        """
+        if request.other_inputs or any(package.has_own_source for package in request.packages):
             return False
-        counting = (w for w in wishlist.wishes if w.name in self.packages or w in wishlist.required)
-        queue = [wish.requirement for wish in counting if wish.requirement]
+        limits: dict[str, str] = {}
+        for package in request.constraints:
+            spec = str(package.requirement.specifier) if package.requirement else ""
+            limits[package.name] = intersect(limits.get(package.name, ""), spec)
+        queue = [package.requirement for package in request.required if package.requirement]
         followed = set()
         for requirement in queue:  # which grows
             name = canonicalize_name(requirement.name)
-            if not self.has(name, str(requirement.specifier)):
+            spec = intersect(str(requirement.specifier), limits.get(name, ""))
+            if not self.has(name, spec) or (name in STACK and name in self.damaged):
                 return False
             if (reached := (name, frozenset(requirement.extras))) not in followed:
                 followed.add(reached)
-                queue += self._needs_of(*reached)
+                queue += self._dependencies(*reached)
         return True
 
-    def _needs_of(self, name: str, extras: frozenset[str]) -> list[Requirement]:
+    def _dependencies(self, name: str, extras: frozenset[str]) -> list[Requirement]:
         if name == "torch" and self.torch.vendor:  # whose metadata is often a copy of PyTorch's
             return []
         needs = self.packages[name].requirements

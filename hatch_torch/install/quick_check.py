@@ -15,20 +15,23 @@ from hatch_torch.verifier.facts import Facts
 from hatch_torch.verifier.findings import Finding
 
 
-def facts_of(environment: Environment) -> Facts:
+def static_facts(environment: Environment) -> Facts:
     return Facts(environment, System(), static=True)
 
 
-def check(facts: Facts) -> list[Finding]:
-    return build.check(facts)
-
-
-def misfit(findings: list[Finding]) -> Finding | None:
-    """The first finding that only another build of torch would mend."""
+def first_build_mismatch(findings: list[Finding]) -> Finding | None:
+    """Return the first finding that only another build of torch would mend."""
     return next((f for f in findings if f.failed and f.id in ("build", "kernels")), None)
 
 
+def find_build_mismatch(environment: Environment) -> str | None:
+    """Say why the installed torch cannot serve this machine, if it cannot."""
+    finding = first_build_mismatch(build.check(static_facts(environment)))
+    return finding.detail if finding else None
+
+
 def variables_for(torch: Torch | None, machine: Machine) -> dict[str, str]:
+    """Return the environment variables that an installed build needs on a machine."""
     if torch is None or torch.device != "rocm":
         return {}
     known = describe(torch.release, torch.backend, builds_for(machine.platform, machine.python))

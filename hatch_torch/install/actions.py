@@ -1,0 +1,77 @@
+"""Commands that change an environment, with what each needs around it."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hatch_torch.base import processes
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.project.requirements_file import write_lines
+
+Command = list[str]
+logger = logging.getLogger(__name__)
+
+
+class ScratchFiles:
+    """Requirements files for one command. They exist only while it runs."""
+
+    def __init__(self) -> None:
+        self._folder = Path(tempfile.gettempdir(), f"hatch-torch-{os.urandom(8).hex()}")
+        self._files: dict[Path, Sequence[object]] = {}
+
+    def add(self, name: str, lines: Sequence[object]) -> str:
+        """Return the path that the file will have."""
+        self._files[self._folder / name] = lines
+        return str(self._folder / name)
+
+    @contextlib.contextmanager
+    def written(self) -> Iterator[None]:
+        self._folder.mkdir(mode=0o700)
+        try:
+            for path, lines in self._files.items():
+                write_lines(path, lines)
+            yield
+        finally:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class Action:
+    command: Command
+    variables: dict[str, str] = field(default_factory=dict)
+    prepare: Callable[[], None] | None = None  # called just before the command
+    files: ScratchFiles | None = None
+    unset: Sequence[str] = ()  # variables that the command must not see
+
+    def run(self, *, quietly: bool = False) -> int:
+        """Run the command and return its status. stdout is kept for our own report."""
+        if self.prepare:
+            self.prepare()
+        logger.debug("Running %s", processes.shown(self.command))
+        variables = {name: value for name, value in os.environ.items() if name not in self.unset}
+        output = subprocess.DEVNULL if quietly else sys.__stderr__  # a notebook's stderr is no file
+        with self.files.written() if self.files else contextlib.nullcontext():
+            try:
+                status = subprocess.call(
+                    self.command, env=variables | self.variables, stdout=output, stderr=output
+                )
+            except OSError as error:
+                raise HatchTorchError(f"Cannot run {self.command[0]}: {error.strerror}.") from None
+        return 128 - status if status < 0 else status
+
+
+def run_all(actions: Iterable[Action]) -> int:
+    """Run actions until one fails, and return its status, or else 0."""
+    for action in actions:
+        if status := action.run():
+            return status
+    return 0

@@ -1,0 +1,361 @@
+"""The one planner for `install`, `ensure`, `run` and `--fix`: keep torch or replace it, and how."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from hatch_torch.base.errors import HatchTorchError, Refusal
+from hatch_torch.catalog.stack import COMPANIONS, INDEX_ONLY, STACK, TRITON, TRITONS, companion_spec
+from hatch_torch.environment.environment import Environment
+from hatch_torch.environment.installed_torch import Torch, find_torch, has_foreign_label
+from hatch_torch.install import hashes
+from hatch_torch.install.installed import InstalledPackages
+from hatch_torch.install.installers import installer_for
+from hatch_torch.install.libraries import pin_gpu_libraries
+from hatch_torch.install.origins import NothingFits, Origins, offline_error
+from hatch_torch.install.plan import InstallPlan
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.results import PYPI
+from hatch_torch.model.versions import intersect
+from hatch_torch.project.requested import RequestedPackage
+from hatch_torch.project.settings import Settings
+from hatch_torch.project.wishlist import InstallRequest
+from hatch_torch.resolve.of_wishlist import WishlistResolver
+from hatch_torch.resolve.pinning import Pin, pin_for, pins_for
+from hatch_torch.resolve.resolution import Resolution
+
+if TYPE_CHECKING:
+    from hatch_torch.verifier.facts import Facts
+    from hatch_torch.verifier.findings import Mend
+
+
+class Planner:
+    def __init__(
+        self,
+        request: InstallRequest,
+        environment: Environment,
+        settings: Settings,
+        machine: Machine,
+    ) -> None:
+        self.request, self.environment = request, environment
+        self.settings, self.machine = settings, machine
+        self.packages = environment.packages
+        self.torch = find_torch(environment) if "torch" in self.packages else None
+
+    @cached_property
+    def _resolver(self) -> WishlistResolver:
+        return WishlistResolver(self.request, self.environment, self.settings, self.machine)
+
+    def _origins(self, torch: Torch) -> Origins:
+        return Origins(self.environment, torch, self._resolver.resolver, self.machine)
+
+    # An install
+
+    def plan_install(self) -> InstallPlan:
+        """Plan the request, and nothing more. Other damage is left to a repair."""
+        if self.settings.backend == "none":
+            return self._as_asked("The backend is `none`, so no build of torch was chosen.")
+        own_source = "torch has a source of its own, so no build was chosen."
+        if self.request.names_a_source_for("torch"):
+            return self._as_asked(own_source)
+        mismatch = self._find_mismatch()
+        installed = None
+        if self.torch and not mismatch:
+            installed = InstalledPackages(self.environment, self.torch)
+            if installed.meet(self.request):
+                return InstallPlan(kept=self.torch)
+
+        resolver = self._resolver
+        hashes.check_as_pip_would(self.request, resolver.graph, set(self.packages))
+        if "torch" in resolver.graph and resolver.graph["torch"].has_own_source:
+            return self._as_asked(own_source, resolver.graph)
+        if not resolver.wanted and resolver.sees_everything:
+            plan = self._as_asked("Nothing here needs torch.", resolver.graph)
+            if mismatch and not self.settings.channel:
+                plan.warnings.append(f"{mismatch} `verify-torch --fix` replaces it.")
+            return plan
+        keeping = self._keeping_torch(installed) if installed else None
+        plan = keeping or self._replacing_torch(mismatch)
+        plan.warnings += resolver.warnings
+        if self.request.requires_hashes:
+            hashes.require_them_all(plan)
+        return plan
+
+    def _as_asked(self, why: str, graph: Iterable[str] = ()) -> InstallPlan:
+        requested = [*self.request.packages, *self._hashed_libraries()]
+        return InstallPlan(requested=requested, graph=list(graph), notes=[why])
+
+    def _find_mismatch(self) -> str | None:
+        """Say why the installed torch cannot serve, whatever is asked for."""
+        if self.torch is None:
+            return None
+        if self.settings.channel:
+            return f"The {self.settings.channel} channel was asked for."
+        from hatch_torch.install import (
+            quick_check,
+        )  # the verifier, which a first install never needs
+
+        return quick_check.find_build_mismatch(self.environment)
+
+    def _keeping_torch(self, installed: InstalledPackages) -> InstallPlan | None:
+        """Plan around the installed torch. Return None if another would serve better."""
+        torch, resolver = installed.torch, self._resolver
+        present = [name for name in STACK if installed.has(name, resolver.specs.get(name, ""))]
+        if "torch" not in present:
+            return None
+        damaged = [name for name in installed.damaged if name in ("torch", *resolver.wanted)]
+        lacking = [name for name in resolver.wanted if name not in present]
+
+        resolution = None if torch.vendor else resolver.around(torch)
+        if resolution and resolution.faults and resolver.afresh().faults < resolution.faults:
+            return None
+        if resolution and (resolution.is_listed or resolution.choice.index_url == PYPI):
+            pins = self._pins(resolution)
+        elif (lacking or damaged) and not torch.vendor:
+            return None
+        else:
+            pins = {name: Pin(name, companion_spec(name, torch.release)) for name in COMPANIONS}
+        # What is there in the right version stays, wherever it came from.
+        pins = {name: pin for name, pin in pins.items() if name in lacking or not self._has(pin)}
+        for name in present:
+            package = self.packages[name]
+            is_damaged = name in damaged
+            as_it_is = Pin(name, f"=={package.version}")
+            pins[name] = self._origins(torch).as_installed(package) if is_damaged else as_it_is
+        # Naming what is there makes the installer bring back any dependency that has gone.
+        plan = self._combine(pins, lacking if torch.vendor else [*resolver.wanted, *damaged])
+        plan.kept, plan.reinstall = torch, damaged
+        if resolution:
+            plan.notes += resolution.stepped_back
+            plan.warnings += resolution.choice.warnings
+        return plan
+
+    def _has(self, pin: Pin) -> bool:
+        package = self.packages.get(pin.name)
+        return bool(pin.file and package and pin.is_met_by(package.version))
+
+    def _replacing_torch(self, mismatch: str | None) -> InstallPlan:
+        torch, resolver = self.torch, self._resolver
+        why = mismatch or f"torch {torch.version if torch else ''} does not fit the request."
+        if torch and self.packages["torch"].installer == "conda":
+            raise HatchTorchError(
+                f"{why} conda installed it, so change it with conda or `verify-torch --fix`, or "
+                "remove it first."
+            )
+        if torch and mismatch and has_foreign_label(torch.version) and not self.settings.channel:
+            raise HatchTorchError(
+                f"{why} It is not one of PyTorch's builds, so it was left as it is. To replace it, "
+                "run `verify-torch --fix`, or remove it first."
+            )
+        resolution = resolver.afresh(torch)
+        plan = self._moving_to(resolution, ["torch", *resolver.wanted] if resolver.wanted else [])
+        plan.notes += resolution.stepped_back
+        plan.warnings += resolution.choice.warnings
+        plan.is_settled = not (
+            resolver.unresolved or resolution.fell_back or resolution.is_provisional
+        )
+        if torch:
+            plan.notes.insert(0, why)
+        return plan
+
+    # A repair
+
+    def plan_repair(self, mend: Mend, facts: Facts) -> InstallPlan:
+        """Plan the smallest change that mends what a check found."""
+        if mend.other_torch or not facts.torch:
+            return self._another_torch(facts)
+        try:
+            return self._around_torch(facts.torch, mend)
+        except NothingFits as nothing:
+            try:
+                return self._another_torch(facts)
+            except Refusal:
+                raise nothing from None
+
+    def _around_torch(self, torch: Torch, mend: Mend) -> InstallPlan:
+        from hatch_torch.install.repair_choice import choose_package  # with the verifier
+        from hatch_torch.verifier.findings import Source
+
+        origins = self._origins(torch)
+        pins = {name: origins.as_installed(self.packages[name]) for name in mend.reinstall}
+        wheels_only = []
+        for wanted in mend.install:
+            pin = pins[wanted.pin.name] = choose_package(wanted, origins, self._installer_finds)
+            if wanted.source is not Source.DEFAULT_INDEX and not pin.file:
+                wheels_only.append(pin.name)
+        plan = self._beside_torch(pins) if mend.install else InstallPlan(pins)
+        # A version alone does not tell two builds apart.
+        plan.reinstall = [name for name in pins if name in self.packages]
+        plan.uninstall, plan.wheels_only = mend.remove, wheels_only
+        plan.with_dependencies = bool(mend.install)
+        return plan
+
+    def _beside_torch(self, pins: dict[str, Pin]) -> InstallPlan:
+        if torch := self.packages.get("torch"):
+            pins = {"torch": Pin("torch", f"=={torch.version}"), **pins}
+        return self._combine(pins, list(pins))
+
+    def _installer_finds(self, pin: Pin) -> bool:
+        plan = replace(self._beside_torch({pin.name: pin}), wheels_only=[pin.name])
+        installer = installer_for(self.environment, self.request, offline=self.settings.offline)
+        (action,) = installer.actions(plan)
+        return replace(action, command=[*action.command, "--dry-run"]).run(quietly=True) == 0
+
+    def _another_torch(self, facts: Facts) -> InstallPlan:
+        """Replace torch and its companions. The next check says what else has to follow."""
+        from hatch_torch.install.repair_choice import choose_another_torch  # with the verifier
+
+        resolution = choose_another_torch(facts, self._resolver.resolver)
+        plan = self._moving_to(resolution, ["torch"])
+        strays = stale_tritons(self.environment, facts.torch, resolution.choice.device)
+        plan.uninstall = [name for name in strays if name not in plan.pins]
+        return plan
+
+    # What both share
+
+    def _moving_to(self, resolution: Resolution, wanted: Collection[str]) -> InstallPlan:
+        """Plan for another build, with the installed packages that have to move along."""
+        choice, torch = resolution.choice, self.torch
+        if choice.index_url != PYPI and not resolution.is_listed:
+            raise offline_error(choice.label)
+        pins = self._pins(resolution)
+        moving = [name for name in pins if name in self.packages and self._must_move(pins[name])]
+        for name in {*wanted, *moving} & pins.keys() & COMPANIONS.keys():
+            if resolution.is_listed and not pins[name].file:
+                raise HatchTorchError(
+                    f"The index at {choice.index_url} has no {name} for {choice.label}. Name a "
+                    f"mirror that has it in HATCH_TORCH_INDEX, or do without {name}."
+                )
+        plan = self._combine(pins, [*wanted, *moving])
+        plan.choice = choice
+        if not torch or choice.label != f"{torch.public}+{torch.backend}" or torch.vendor:
+            # A version alone does not tell two builds apart.
+            plan.reinstall = [
+                name
+                for name in moving
+                if name in STACK and (not pins[name].file or self._has(pins[name]))
+            ]
+        return plan
+
+    def _must_move(self, pin: Pin) -> bool:
+        is_torchs_own = pin.name in STACK or pin.file is not None
+        return is_torchs_own or not pin.is_met_by(self.packages[pin.name].version)
+
+    def _pins(self, resolution: Resolution) -> dict[str, Pin]:
+        resolver = self._resolver
+        companions = dict(resolution.request.companions)
+        for name in COMPANIONS:
+            if name in resolver.wanted or not resolver.sees_everything:
+                companions.setdefault(name, resolver.specs.get(name, ""))
+            if self.request.names_a_source_for(name):
+                companions.pop(name, None)
+        pins = pins_for(resolution, list(companions.items()))
+        if "torch" in self.packages:  # with bounds alone, the installer could keep what is there
+            for name in ("torch", *companions):
+                if not pins[name].file:
+                    pins[name] = Pin(name, _exact_spec(pins[name], resolution))
+        if self.request.keeps_a_torch_index and resolution.is_listed:
+            pins = pin_gpu_libraries(resolution, self.environment) | pins
+        return pins | {found.name: pin_for(found) for found in resolution.extensions}
+
+    def _combine(self, pins: dict[str, Pin], required: Iterable[str]) -> InstallPlan:
+        """Merge the pins with the user's lines. A pin that neither requires becomes a limit."""
+        plan, pins, required = InstallPlan(), dict(pins), set(required)
+        vendors_triton = self._vendors_triton(pins)
+        for package in (*self.request.packages, *self._hashed_libraries(pins)):
+            name, place = package.name, package.entry.place
+            pin = pins.get(name)
+            if name == TRITON and vendors_triton:
+                plan.notes.append(f"{place}: triton gives way to torch's {vendors_triton}.")
+            elif pin and self._gives_way(package, pin):
+                pins[name] = self._in_place_of(package, pin, plan)
+                if pin.file and not package.entry.is_constraint:
+                    required.add(name)
+            else:
+                plan.requested.append(self._still_standing(package, pin, plan))
+                if pin and pin.file:  # the user's own source wins
+                    del pins[name]
+        for name, pin in pins.items():
+            if name in required:
+                plan.install[name] = pin
+            else:
+                plan.limits.append(pin._replace(extras=()))  # pip allows none in a constraint
+        has_a_source = {*pins, *(package.name for package in plan.requested)}
+        plan.hidden = [
+            n for n in self.request.names_to_hide(self.environment) if n not in has_a_source
+        ]
+        plan.graph = list(self._resolver.graph)
+        return plan
+
+    def _gives_way(self, package: RequestedPackage, pin: Pin) -> bool:
+        """A line gives way to a file, or to a vendor's build, whose version is no release."""
+        is_vendors = bool(self.torch and self.torch.vendor) and pin.name in STACK
+        is_held = pin.name in self.packages and pin.is_met_by(self.packages[pin.name].version)
+        return not package.has_own_source and (pin.file is not None or (is_vendors and is_held))
+
+    def _in_place_of(self, package: RequestedPackage, pin: Pin, plan: InstallPlan) -> Pin:
+        """Return a pin with a line's extras, and put the line's hashes in the plan if they hold."""
+        extras = {*pin.extras, *(package.requirement.extras if package.requirement else ())}
+        pin = hashes.prefer_the_named_file(package, pin, self.machine)
+        if pin.file and package.entry.hashes:
+            cannot_tell = self.request.requires_hashes and not (
+                pin.file.sha256 or package.as_written
+            )
+            if hashes.are_for(package, pin) or cannot_tell:
+                hashes.check_against_the_index(package, pin.file)
+                plan.hashes[pin.name] = package.entry.hashes
+            else:
+                plan.notes.append(_other_builds_hashes(package))
+        return pin._replace(extras=tuple(sorted(extras)))
+
+    def _still_standing(
+        self, package: RequestedPackage, pin: Pin | None, plan: InstallPlan
+    ) -> RequestedPackage:
+        """Return a line for the installer, less the hashes of a backend that it no longer names."""
+        if not (package.as_written and package.entry.hashes) or self.request.requires_hashes:
+            return package
+        if not (pin and hashes.are_for(package, pin)):
+            plan.notes.append(_other_builds_hashes(package))
+        return replace(package, entry=package.entry._replace(hashes=()))
+
+    def _hashed_libraries(self, pins: dict[str, Pin] | None = None) -> list[RequestedPackage]:
+        """Bring back a frozen list's hashed libraries, if its own build of torch is the one."""
+        lines = [package for package in self.request.packages if package.name == "torch"]
+        if pins and not all(hashes.are_for(line, pins["torch"]) for line in lines):
+            return []
+        libraries = []
+        for package in self.request.left_to_torch:
+            has_a_source = package.has_own_source or package.name in (pins or ())
+            if package.entry.hashes and (has_a_source or not INDEX_ONLY.fullmatch(package.name)):
+                libraries.append(package)
+        return libraries
+
+    def _vendors_triton(self, pins: dict[str, Pin]) -> str | None:
+        torch_stays = "torch" not in pins or pins["torch"].file is None
+        names = (*pins, *(self.packages if torch_stays else ()))
+        return next((n for n in names if TRITONS.fullmatch(n) and INDEX_ONLY.fullmatch(n)), None)
+
+
+def _exact_spec(pin: Pin, resolution: Resolution) -> str:
+    if pin.name == "torch":
+        return f"=={resolution.version}"
+    return intersect(pin.spec, companion_spec(pin.name, resolution.version))
+
+
+def _other_builds_hashes(package: RequestedPackage) -> str:
+    return f"{package.entry.place}: its hashes are another build's, and give way to the index's."
+
+
+def stale_tritons(environment: Environment, torch: Torch | None, device: str) -> list[str]:
+    """List the installed tritons that a move to another kind of device leaves without a use."""
+    if not torch or torch.device == device:
+        return []
+    stale = []
+    for name in sorted(filter(TRITONS.fullmatch, environment.packages)):
+        kind = next((kind for kind in ("rocm", "xpu") if name.endswith(kind)), "cuda")
+        if kind != device:
+            stale.append(name)
+    return stale

@@ -1,0 +1,95 @@
+"""What a repair chooses: another build of torch, or a package to go with the installed one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from hatch_torch.base.errors import HatchTorchError, Refusal
+from hatch_torch.catalog.stack import COMPANIONS, STACK
+from hatch_torch.index import metadata
+from hatch_torch.index.wheels import File
+from hatch_torch.install.origins import NothingFits, Origins, unknown_origin
+from hatch_torch.model.needs import Need
+from hatch_torch.model.versions import allows
+from hatch_torch.project.needs import parse_needs
+from hatch_torch.resolve.pinning import Pin
+from hatch_torch.resolve.requirements import Requirements
+from hatch_torch.resolve.resolver import Resolution, Resolver
+from hatch_torch.verifier import fitting
+from hatch_torch.verifier.facts import Facts
+from hatch_torch.verifier.findings import Source, Wanted
+from hatch_torch.verifier.ideal import is_installed, nearest_build
+
+
+def choose_another_torch(facts: Facts, resolver: Resolver) -> Resolution:
+    """Choose the nearest other build that runs here and suits every installed package."""
+    needs = _installed_needs(facts)
+    requirements = facts.requirements.with_needs(needs)
+    try:
+        return _other_than_installed(facts, resolver, requirements)
+    except Refusal:
+        for name in COMPANIONS.keys() & facts.environment.packages.keys():
+            others = requirements.with_needs(need for need in needs if need.name != name)
+            if without := resolver.attempt(others, facts.machine):
+                raise HatchTorchError(
+                    f"The index has {without.choice.label}, but no {name} for any torch that runs "
+                    f"here. Name a mirror that has it in HATCH_TORCH_INDEX, or uninstall {name}."
+                ) from None
+        raise
+
+
+def _other_than_installed(
+    facts: Facts, resolver: Resolver, requirements: Requirements
+) -> Resolution:
+    resolution = nearest_build(resolver, requirements, facts.machine, facts.torch)
+    if facts.torch and is_installed(resolution.choice, facts.torch):
+        another = requirements.within(f"!={facts.torch.release}")
+        return Resolver.after(resolution).resolve(another, facts.machine)
+    return resolution
+
+
+def _installed_needs(facts: Facts) -> list[Need]:
+    """Collect what the rest of the environment asks of the stack."""
+    packages, needs = facts.environment.packages, []
+    for package in packages.values():
+        if package.name not in STACK:
+            needs += parse_needs(r for r in package.requirements_on(*STACK) if not r.url)
+    present = [Need(name) for name in COMPANIONS if name in packages]
+    return [need for need in needs if not need.extra] + present
+
+
+def choose_package(wanted: Wanted, origins: Origins, installer_finds: Callable[[Pin], bool]) -> Pin:
+    """Pin a package that a check wants beside the installed torch."""
+    pin, source = wanted
+    if source is Source.AS_TORCH:
+        return origins.beside_torch(pin)
+    if source is Source.TORCH_INDEX:
+        for file in origins.on_torchs_index(pin.name):
+            if _goes_with_torch(file, origins):
+                return Pin.to(file)
+        if not pin.spec:
+            raise origins.not_on_torchs_index(pin.name)
+    no_other_torch = "no torch that runs here meets every installed package's requirement"
+    if source is Source.ANY_THAT_FITS and not origins.is_public(pin.name):
+        raise NothingFits(
+            f"Nothing records which index {pin.name} came from, and {no_other_torch}. Install a "
+            f"release of it that accepts torch {origins.torch.version}, or uninstall it."
+        )
+    if source is Source.ANY_THAT_FITS and not installer_finds(pin):
+        raise NothingFits(
+            f"No release of {pin.name} accepts torch {origins.torch.version}, and "
+            f"{no_other_torch}. Uninstall {pin.name}."
+        )
+    if not origins.is_public(pin.name):
+        raise unknown_origin(f"{pin.name}{pin.spec}")
+    return pin
+
+
+def _goes_with_torch(file: File, origins: Origins) -> bool:
+    """Check that a wheel is not the installed one, and that the table and its metadata agree."""
+    if str(file.version) == origins.environment.packages[file.name].version or not file.is_wheel:
+        return False
+    runs = (run for run in fitting.runs_of(file.name) if run.first <= file.public <= run.last)
+    specs = [run.stack.get("torch", "") for run in runs]
+    specs += [str(r.specifier) for r in metadata.requirements(file) if r.name.lower() == "torch"]
+    return all(allows(spec, origins.torch.version) for spec in specs)

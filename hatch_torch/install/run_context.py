@@ -1,0 +1,140 @@
+"""What one `uv run` goes by, so that torch is chosen under the same settings."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from hatch_torch.base import files
+from hatch_torch.model.versions import numbers
+from hatch_torch.project import uv_config
+from hatch_torch.project.installer_settings import InstallerSettings, PackageSources, uv_settings
+from hatch_torch.project.settings import Settings
+from hatch_torch.uv.arguments import Effect, UvArguments
+from hatch_torch.uv.runner import Uv
+
+FORMAT = 2  # part of each cached answer's address
+# A run takes these from a script's header alone, and `uv pip` takes them from any file.
+_PER_PROJECT = ("constraint-dependencies", "override-dependencies", "exclude-dependencies")
+_AS_UV_PIP_SPELLS_IT = {
+    "--no-binary": "--no-binary=:all:",
+    "--no-binary-package": "--no-binary",
+    "--no-build-package": "--only-binary",
+}
+_CHANGE_NO_ANSWER = ("--offline", "--refresh", "--no-cache", "--cache-dir")
+_INDEX_VARIABLES = """
+    UV_DEFAULT_INDEX UV_INDEX UV_INDEX_URL UV_EXTRA_INDEX_URL UV_FIND_LINKS UV_INDEX_STRATEGY
+    UV_EXCLUDE_NEWER UV_PYTHON
+""".split()  # noqa: SIM905
+
+
+class Answer(NamedTuple):
+    texts: dict[str, str]  # by file name
+    may_be_kept: bool = True
+
+
+@dataclass(frozen=True)
+class RunContext:
+    uv: Uv
+    arguments: UvArguments
+    say: Callable[[str], None]
+
+    @cached_property
+    def script_path(self) -> Path | None:
+        """The Python file that is to run, if the program is one."""
+        arguments = self.arguments
+        if not arguments.operands or arguments.has("--module"):
+            return None
+        name = arguments.operands[0]
+        is_python = name.lower().endswith((".py", ".pyw")) or arguments.has(
+            "--script", "--gui-script"
+        )
+        path = arguments.directory / name
+        return path if is_python and path.is_file() else None
+
+    @cached_property
+    def folder(self) -> Path:
+        """The folder in which uv starts to look for a project and for its configuration."""
+        usual = Path(os.path.abspath(self.arguments.project_folder))
+        if self.arguments.has("--project") or os.environ.get("UV_PROJECT") or not self.script_path:
+            return usual
+        scripts = Path(os.path.abspath(self.script_path)).parent
+        if scripts == usual or numbers(self.uv.output("--version")) < (0, 12):
+            return usual
+        return scripts
+
+    @cached_property
+    def _config(self) -> uv_config.Table:
+        arguments = self.arguments
+        named = arguments.value("--config-file")
+        file = str(arguments.directory / named) if named else None
+        return uv_config.read_config(
+            self.folder, file=file, discover=not arguments.has("--no-config")
+        )
+
+    def resolver_settings(self, header: uv_config.Table) -> InstallerSettings:
+        """Return settings with which `uv pip compile` resolves as this run does.
+
+        `header` is a script's own [tool.uv], which comes before uv's files.
+        """
+        from_files = {k: v for k, v in self._config.items() if k not in ("pip", *_PER_PROJECT)}
+        own = {key: value for key, value in header.items() if key != "constraint-dependencies"}
+        settings = uv_settings(self.uv.path, uv_config.merge([own, from_files]))
+        arguments = self.arguments
+        sources = PackageSources(
+            [*arguments.values("--default-index", "--index-url"), *settings.sources.default],
+            [*arguments.values("--index", "--extra-index-url"), *settings.sources.extra],
+            [*arguments.values("--find-links"), *settings.sources.find_links],
+            no_index=settings.sources.no_index or arguments.has("--no-index"),
+        )
+        has_cutoff = arguments.has("--exclude-newer", "--exclude-newer-package")
+        return replace(
+            settings,
+            sources=sources,
+            options=self._resolver_options(),
+            replaces_config=True,
+            has_cutoff=settings.has_cutoff or has_cutoff,
+            constraint_files=(),
+            requires_hashes=False,
+        )
+
+    def _resolver_options(self) -> list[str]:
+        options = [f"--directory={os.path.abspath(self.arguments.directory)}"]
+        for word in self.arguments.options_for(Effect.RESOLVING):
+            flag, equals, value = word.partition("=")
+            if flag not in ("--config-file", "--no-config"):
+                options.append(_AS_UV_PIP_SPELLS_IT.get(flag, flag) + equals + value)
+        return options
+
+    def cached(self, question: object, settings: Settings, find: Callable[[], Answer]) -> Path:
+        """Return the folder with an answer's files. A second run then makes no request."""
+        arguments = self.arguments
+        options = [o for o in self._resolver_options()[1:] if not o.startswith(_CHANGE_NO_ANSWER)]
+        key = [
+            FORMAT,
+            question,
+            [settings.backend, settings.index_url, settings.find_machine().to_json()],
+            [arguments.python, options, self._config, list(map(os.environ.get, _INDEX_VARIABLES))],
+        ]
+        digest = hashlib.sha256(json.dumps(key, default=str).encode()).hexdigest()
+        folder = cache_folder() / digest[:20]
+        afresh = arguments.upgrades or arguments.has("--refresh", "--refresh-package")
+        if afresh or not (folder / "done").is_file():
+            texts, may_be_kept = find()
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not may_be_kept:
+                folder /= "unsettled"
+            for name, text in {**texts, "done": ""}.items():
+                files.write(folder / name, text)
+        return folder
+
+
+def cache_folder() -> Path:
+    base = os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME")
+    return Path(base or Path.home() / ".cache", "hatch-torch", "scripts")

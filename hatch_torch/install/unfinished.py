@@ -1,0 +1,95 @@
+"""The remains of an install that was cut short. Only what that install made is cleared away."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+from collections.abc import Collection
+from importlib import metadata
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from hatch_torch.base import files
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.environment.environment import Environment
+from hatch_torch.environment.package import Package
+
+FORMAT = 1
+FILENAME = ".hatch-torch-unfinished"
+
+
+def was_cut_short(environment: Environment) -> bool:
+    return Path(environment.prefix, FILENAME).exists()
+
+
+def note_the_start(environment: Environment, names: Collection[str]) -> None:
+    """Record which packages are about to be installed, and what the environment holds now."""
+    note = {"format": FORMAT, "names": sorted(names), "before": list(_entries(environment))}
+    with contextlib.suppress(HatchTorchError):  # as when pip installs into the user's folder
+        files.write(Path(environment.prefix, FILENAME), json.dumps(note))
+        files.touch(Path(environment.prefix, FILENAME))
+
+
+def note_the_end(environment: Environment) -> None:
+    with contextlib.suppress(OSError):
+        Path(environment.prefix, FILENAME).unlink()
+
+
+def has_changed_anything(environment: Environment) -> bool:
+    return set(_entries(environment)) != set(_read_note(environment)[1])
+
+
+def clear_the_remains(environment: Environment) -> None:
+    """Make the installer forget each half-written package, which it would take for whole."""
+    if not was_cut_short(environment):
+        return
+    names, before = _read_note(environment)
+    started = Path(environment.prefix, FILENAME).stat().st_mtime
+    for name, path in _entries(environment).items():
+        if name.startswith("~"):
+            if name not in before and any(_is_set_aside(old, name) for old in before):
+                shutil.rmtree(path, ignore_errors=True)
+        elif name.endswith(".dist-info") and path.stat().st_mtime >= started:
+            is_ours = canonicalize_name(name.partition("-")[0]) in names
+            if _is_half_written(path, is_ours=is_ours):
+                shutil.rmtree(path)
+
+
+def _is_set_aside(original: str, name: str) -> bool:
+    """While pip replaces a folder, it keeps the old one with its first letters changed."""
+    return len(original) == len(name) and original[2:] == name[2:]
+
+
+def _is_half_written(info: Path, *, is_ours: bool) -> bool:
+    """Both installers write INSTALLER and RECORD last.
+
+    A wheel that someone unpacked by hand has no INSTALLER either, but it has all of its files.
+    """
+    if not (info / "RECORD").is_file():
+        return is_ours or (info / "WHEEL").is_file() or not (info / "METADATA").is_file()
+    if (info / "INSTALLER").is_file():
+        return False
+    listed = Package(metadata.PathDistribution(info)).record_lines
+    return is_ours or not all(map(os.path.exists, listed))
+
+
+def _read_note(environment: Environment) -> tuple[list[str], list[str]]:
+    """Return the names and the entries that `note_the_start` recorded."""
+    try:
+        note = files.parse_json(files.read_bytes(Path(environment.prefix, FILENAME)))
+        return list(map(str, note["names"])), list(map(str, note["before"]))
+    except (HatchTorchError, ValueError, KeyError, TypeError):
+        return [], []
+
+
+def _entries(environment: Environment) -> dict[str, Path]:
+    """List the environment's own site folders."""
+    prefix = Path(environment.prefix).resolve()
+    entries = {}
+    for site in {Path(path).resolve() for path in environment.paths}:
+        if prefix in site.parents and site.is_dir():
+            entries.update({path.name: path for path in site.iterdir()})
+    return entries

@@ -1,0 +1,135 @@
+"""One requirement or constraint of an install, parsed."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.log import redacted
+from hatch_torch.catalog.stack import STACK
+from hatch_torch.environment.installed_torch import has_foreign_label
+from hatch_torch.index.wheels import File, parse_file
+from hatch_torch.model.versions import exact_version, without_local
+from hatch_torch.project import stale
+from hatch_torch.project.requirements_file import Entry, expanded
+
+MAX_LENGTH = 10_000  # of a requirement, without its hashes
+_ARCHIVE = re.compile(r"\.(whl|zip|tar|tgz|tbz|txz|tlz|tar\.(gz|bz2|xz|lz|lzma|zst))$", re.I)
+_EXTRAS = r"\[[\w\s,.-]*\]"
+
+
+@dataclass(frozen=True)
+class RequestedPackage:
+    entry: Entry
+    requirement: Requirement | None  # None for a folder or a URL that does not say its name
+    as_written: Requirement | None = None  # if that named one backend's build
+
+    @property
+    def name(self) -> str:
+        return canonicalize_name(self.requirement.name) if self.requirement else ""
+
+    @property
+    def has_own_source(self) -> bool:
+        """Whether it is a folder, a URL, or a build of the stack that is not PyTorch's."""
+        if self.requirement is None or self.requirement.url:
+            return True
+        return self.name in STACK and has_foreign_label(str(self.requirement.specifier))
+
+    @property
+    def is_ours_to_choose(self) -> bool:
+        return self.name in STACK and not self.has_own_source
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(self.requirement and exact_version(str(self.requirement.specifier)))
+
+    @property
+    def named_file(self) -> File | None:
+        """The wheel of one backend that it was written as."""
+        url = self.as_written.url if self.as_written else None
+        return parse_file(url.partition("#")[0]) if url else None
+
+    @property
+    def line(self) -> str:
+        """Its line without the hashes, which would make pip want one for every package."""
+        return str(self.entry._replace(hashes=()))
+
+    def for_any_build(self, mirror: str | None) -> RequestedPackage:
+        """Return the same release without its backend. `mirror` is the index in the settings."""
+        written = self.requirement
+        plain = stale.for_any_build(written, mirror) if written else None
+        if not written or not plain:
+            return self
+        file = parse_file((written.url or "").partition("#")[0])
+        if has_foreign_label(str(file.version if file else written.specifier)):
+            return self
+        in_the_url = re.findall(r"[#&](sha\d+)=(\w+)", written.url or "")
+        hashes = self.entry.hashes or tuple(f"{kind}:{digest}" for kind, digest in in_the_url)
+        entry = self.entry._replace(text=without_local(str(plain)), hashes=hashes)
+        return RequestedPackage(entry, plain, written)
+
+
+def parse_entry(entry: Entry) -> RequestedPackage:
+    text = expanded(entry.text)
+    if len(text) > MAX_LENGTH:
+        raise _invalid(entry, f"it is longer than {MAX_LENGTH} characters")
+    if not text.replace("\t", " ").isprintable():
+        raise _invalid(entry, "it holds a control character")
+    if text.startswith("-"):
+        raise _invalid(entry, "it is an option")
+
+    location, marker = _split_marker(text)
+    place = re.sub(rf"{_EXTRAS}$", "", location).rstrip()
+    is_archive = bool(_ARCHIVE.search(place)) and "@" not in place
+    if not is_archive and not (entry.is_editable and os.path.isdir(place)):
+        try:
+            return RequestedPackage(entry, Requirement(text))
+        except RecursionError:
+            raise _invalid(entry, "its marker is nested too deeply") from None
+        except InvalidRequirement as error:
+            looks_like_a_path = place.startswith(".") or bool(re.search(r"[/\\]", place))
+            if not looks_like_a_path:
+                raise _invalid(entry, str(error).splitlines()[0]) from None
+    return _parse_location(entry, place, location[len(place) :].replace(" ", ""), marker)
+
+
+def _split_marker(text: str) -> tuple[str, str]:
+    """Split at the semicolon. A URL may hold one of its own, so there a space must go with it."""
+    location, *marker = re.split(r";\s|\s;" if _is_url(text) else ";", text, maxsplit=1)
+    return re.sub(r"""^(["'])(.*)\1""", r"\2", location.strip()), "".join(marker).strip()
+
+
+def _parse_location(entry: Entry, place: str, extras: str, marker: str) -> RequestedPackage:
+    """Parse a folder, an archive or a URL, which tells a name only if it is a wheel."""
+    if re.match(rf"[\w.-]+\s*({_EXTRAS})?\s*@\s", place):  # uv takes a path after a name
+        return RequestedPackage(entry, None)
+    if not _is_url(place) and not os.path.exists(place):
+        raise _invalid(entry, "there is no such file or folder")
+    url = place if _is_url(place) else Path(place).resolve().as_uri()
+    condition = f" ; {marker}" if marker else ""
+    if entry.is_editable and not _is_url(place):  # the installers differ on quotes and spaces
+        return RequestedPackage(entry._replace(text=url + extras + condition), None)
+    file = parse_file(url.partition("#")[0])
+    if file is None or not file.is_wheel:
+        return RequestedPackage(entry, None)
+    try:
+        return RequestedPackage(entry, Requirement(f"{file.name}{extras} @ {url}{condition}"))
+    except (InvalidRequirement, RecursionError):  # the installer has the last word on it
+        return RequestedPackage(entry, None)
+
+
+def _is_url(text: str) -> bool:
+    return bool(re.match(r"[a-z+]{2,}://|file:|(git|hg|svn|bzr)\+", text, re.IGNORECASE))
+
+
+def _invalid(entry: Entry, why: str) -> HatchTorchError:
+    return HatchTorchError(
+        f"{entry.place}: {redacted(entry.text[:MAX_LENGTH])[:200]!r} is no requirement "
+        f"({redacted(why)}). Write one like 'torch>=2.4', or name a file of them after -r."
+    )
