@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
+from hatch_torch.catalog.cards import Cards
 from hatch_torch.catalog.tables import items_of, rows, value_of
+from hatch_torch.model.backends import cuda_major
 from hatch_torch.model.needs import name_of
 from hatch_torch.model.versions import intersect
 
@@ -15,7 +17,7 @@ from hatch_torch.model.versions import intersect
 ON_TORCH_INDEX = ("fbgemm-gpu", "mslk", "torchao", "torchrec", "xformers")
 # The default index has only an empty wheel under these names.
 PLACEHOLDERS = ("mslk",)
-# These work without their kernels, so nothing is held back for their sake.
+# These work without their kernels, so nothing is held back for the kernels' sake.
 OPTIONAL_KERNELS = ("torchao",)
 
 _ASTRAL = "https://wheels.astral.sh/simple/{backend}"
@@ -35,21 +37,39 @@ class Releases(NamedTuple):
     last: Version
     stack: dict[str, str]  # the specifiers that it needs, whether or not its metadata says so
     cuda: int | None  # the major; None if any will do, or none is needed
-    oldest_card: int | None  # the lowest compute capability that it has code for: 75 for 7.5
+    cards: Cards = Cards()
+    toolkits: tuple[str, ...] = ()  # the only CUDA backends that it loads on, if it goes by minor
+
+    @property
+    def oldest_card(self) -> int | None:
+        """The lowest compute capability that it has code for: 75 for 7.5."""
+        return self.cards.oldest
+
+    def runs_with(self, backend: str) -> bool:
+        """Return whether its libraries load beside a torch for this CUDA backend."""
+        if self.toolkits:
+            return backend in self.toolkits
+        return self.cuda in (None, cuda_major(backend))
 
 
 @cache
 def _by_package() -> dict[str, list[Releases]]:
     table: dict[str, list[Releases]] = {}
-    for package, first, last, requires, cuda, card in rows("extensions"):
+    for package, first, last, requires, cuda, cards in rows("extensions"):
         stack: dict[str, str] = {}
         for item in items_of(requires):
             name = name_of(item)
             stack[name] = intersect(stack.get(name, ""), item.removeprefix(name))
-        major, capability = (
-            int(value_of(fact)) if value_of(fact) else None for fact in (cuda, card)
+        is_a_major = value_of(cuda).isdecimal()
+        run = Releases(
+            package,
+            Version(first),
+            Version(last),
+            stack,
+            cuda=int(value_of(cuda)) if is_a_major else None,
+            cards=Cards.parse(items_of(cards)),
+            toolkits=() if is_a_major else items_of(cuda),
         )
-        run = Releases(package, Version(first), Version(last), stack, major, capability)
         table.setdefault(package, []).append(run)
     return table
 

@@ -36,6 +36,9 @@ _NATIVE_BRANCH: dict[Numbers, int] = {
     (13, 4): 615,
     (13, 5): 620,
 }
+# The first toolkit that knew each card. An older one runs its family's code there, but cannot
+# compile for it at run time, and some libraries fail (cuFFT of 11.7: pytorch/pytorch#88038).
+_FIRST_TOOLKIT: dict[str, Numbers] = {"8.9": (11, 8), "10.3": (12, 9), "12.1": (12, 9)}
 # Jetson chips run only SASS made for exactly them.
 _EXACT_ONLY = {53, 62, 72, 87, 101}
 
@@ -74,6 +77,12 @@ def sass_covers(code: Sequence[str], card: int) -> bool:
     if card in _EXACT_ONLY:
         return card in targets or (card == 101 and 110 in targets)  # Thor, renumbered in CUDA 13
     return any(target // 10 == card // 10 and target <= card for target in targets)
+
+
+def predates_card(backend: str, gpu: Gpu) -> bool:
+    """Return whether a backend's CUDA toolkit came out before a card did."""
+    first = _FIRST_TOOLKIT.get(gpu.arch or "", ())
+    return device_of(backend) == "cuda" and toolkit(backend) < first
 
 
 def driver_floor(backend: str, system: str) -> Numbers:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import date
 from functools import cache
 from pathlib import Path
 
@@ -13,6 +14,11 @@ STANDINGS = {"m": "measured", "u": "upstream", "r": "reported", "i": "inferred",
 def rows(table: str) -> list[list[str]]:
     lines = (FOLDER / f"{table}.tsv").read_text(encoding="utf-8").splitlines()
     return [line.split("\t") for line in lines if not line.startswith("#")]
+
+
+def dates_read() -> dict[str, date]:
+    """Return the day on which the facts about each subject were last read from wheels."""
+    return {subject: date.fromisoformat(day) for subject, day in rows("dates")}
 
 
 def value_of(fact: str) -> str:

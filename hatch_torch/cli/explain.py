@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from argparse import Namespace
 from collections.abc import Sequence
+from datetime import date
 
+from hatch_torch.catalog.tables import dates_read
 from hatch_torch.cli.common import print_json, print_section
 from hatch_torch.cli.detect import print_hardware
 from hatch_torch.lookup import explanation
@@ -24,6 +26,14 @@ def _table(holds: Sequence[explanation.Hold]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
+def _age_of_the_tables() -> str:
+    parts = []
+    for subject, day in dates_read().items():
+        days = max((date.today() - day).days, 0)
+        parts.append(f"{subject} on {day} ({days} {'day' if days == 1 else 'days'} ago)")
+    return f"Wheels were last read for {', and for '.join(parts)}."
+
+
 def explain(args: Namespace) -> int:
     options = {"offline": args.offline, "python": args.python, "channel": args.channel}
     if args.requirement or args.constraint:
@@ -33,7 +43,9 @@ def explain(args: Namespace) -> int:
     machine, choice, holds = found
     if args.json:
         held = [hold._asdict() for hold in holds]
-        print_json({**choice.to_json(), "holds": held, "machine": machine.to_json()})
+        tables = {subject: str(day) for subject, day in dates_read().items()}
+        more = {"holds": held, "machine": machine.to_json(), "tables": tables}
+        print_json({**choice.to_json(), **more})
         return 0
     source = "the default index" if choice.index_url == PYPI else choice.index_url
     print_hardware(machine)
@@ -41,6 +53,7 @@ def explain(args: Namespace) -> int:
     print_section("Why", choice.reasons)
     print_section("Held by", _table(holds))
     print_section("Ruled out", choice.ruled_out)
+    print_section("Tables", [_age_of_the_tables()])
     print_section("Needs", (f"{name}={value}" for name, value in choice.env.items()))
     print_section("Warnings", choice.warnings)
     return 0

@@ -9,13 +9,14 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.tags import Tag
+from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from hatch_torch.catalog.builds import Build
 from hatch_torch.catalog.rules import system_version
-from hatch_torch.model.backends import from_local
+from hatch_torch.catalog.stack import COMPANIONS
+from hatch_torch.model.backends import from_local, is_backend
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.markers import ARCH_ALIASES
 from hatch_torch.model.versions import Numbers, allows, numbers
@@ -47,6 +48,19 @@ class File(NamedTuple):
     @property
     def public(self) -> Version:
         return Version(self.version.public)
+
+    @property
+    def is_amds_release(self) -> bool:
+        """AMD releases some companions under a source build's number, as 0.29.0a0+rocm10.1.0."""
+        is_for_rocm = self.backend.startswith("rocm") and is_backend(self.backend)
+        is_plain_a0 = self.version.pre == ("a", 0) and not self.version.is_devrelease
+        return self.name in COMPANIONS and is_for_rocm and is_plain_a0
+
+    def is_within(self, spec: str) -> bool:
+        """Return whether a specifier allows it, or the release that it stands for."""
+        if self.is_amds_release and allows(spec, self.version.base_version):
+            return True
+        return allows(spec, self.version)
 
     @property
     def backend(self) -> str:
@@ -91,7 +105,7 @@ def parse_file(
 
 def newest_first(files: Iterable[File], machine: Machine, spec: str = "") -> list[File]:
     """The files that fit, in an installer's order of preference."""
-    fitting = [file for file in files if file.fits(machine) and allows(spec, file.version)]
+    fitting = [file for file in files if file.fits(machine) and file.is_within(spec)]
     return sorted(fitting, key=lambda f: (f.version, f.is_wheel, f.build_number), reverse=True)
 
 
@@ -122,15 +136,29 @@ def _pythons(tags: frozenset[Tag], requires_python: str) -> frozenset[str]:
 
 
 def _runs_on(tag: Tag, python: str) -> bool:
-    if tag.interpreter == "py3":
-        return True
-    built_for = re.fullmatch(r"(?:cp|py)3([0-9]{1,2})", tag.interpreter)
-    if not built_for:
-        return False
-    minor, free_threaded = numbers(python)[1], python.endswith("t")
-    if tag.abi.startswith("abi3"):
-        return minor >= int(built_for[1]) and (not free_threaded or tag.abi == "abi3t")
-    return minor == int(built_for[1]) and free_threaded == tag.abi.endswith("t")
+    abi = tag.abi
+    if python.endswith("t"):
+        # torch's wheels for macOS say `cp313-none`, and need the GIL all the same.
+        if abi == "abi3" or (abi == "none" and tag.interpreter.startswith("cp")):
+            return False
+        abi = abi.replace("abi3t", "abi3")  # which older releases of packaging do not know
+    return Tag(tag.interpreter, abi, "any") in _supported_tags(python)
+
+
+@cache
+def _supported_tags(python: str) -> frozenset[Tag]:
+    """Return the tags that a Python such as "3.13t" accepts, with "any" for the platform."""
+    version = numbers(python)
+    interpreter = f"cp{version[0]}{version[1]}"
+    abis = [interpreter, f"{interpreter}m"]
+    tags = {
+        *cpython_tags(version, abis, ["any"]),
+        *compatible_tags(version, interpreter, ["any"]),
+    }
+    if python.endswith("t"):
+        tags = {tag for tag in tags if tag.abi not in abis}
+        tags.add(Tag(interpreter, f"{interpreter}t", "any"))
+    return frozenset(tags)
 
 
 @cache

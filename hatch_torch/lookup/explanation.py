@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from hatch_torch.catalog.builds import known_releases
+from hatch_torch.model.backends import pinned_in
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.results import PYPI, Choice
-from hatch_torch.model.versions import allows, typed_specifier
+from hatch_torch.model.versions import typed_specifier
 from hatch_torch.project.locate import find_project
 from hatch_torch.project.settings import Settings, load_settings
 from hatch_torch.resolve.requirements import Requirements
@@ -55,7 +55,7 @@ def explain(
         from hatch_torch.environment.discover import find_environment
 
         machine = machine._replace(python=find_environment(python).python)
-    requirements = Requirements.typed(settings, torch or "")
+    requirements = Requirements.typed(settings, torch or "").preferring(pinned_in(torch or ""))
     return Explanation(machine, resolver.resolve(requirements, machine).choice)
 
 
@@ -89,7 +89,7 @@ def _holds(demands: Iterable[Demand]) -> tuple[Hold, ...]:
     return tuple(
         Hold(d.package.name, str(d.package.version) if d.package.version else None, d.torch, d.cuda)
         for d in demands
-        if d.cuda or not allows(d.torch, max(known_releases()))
+        if d.has_a_say
     )
 
 
@@ -125,7 +125,7 @@ def _in_a_project(
     if torch is None:
         choice, demands = project_choice.choose(checkout, resolver)
     else:
-        requirements = Requirements.typed(settings, torch)
+        requirements = Requirements.typed(settings, torch).preferring(pinned_in(torch))
         choice, demands = resolver.resolve(requirements, checkout.machine).choice, []
     if settings.backend == "none":
         choice = choice.because("The backend is `none`, so an install changes nothing about torch.")

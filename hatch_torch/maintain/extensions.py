@@ -1,7 +1,8 @@
 """Print the diff of extensions.tsv from real wheels: python -m hatch_torch.maintain.extensions
 
-With no argument it reads every release that is newer than the table. NAME does that for one
-package, and NAME==VERSION reads one release again.
+With no argument it reads every release that the table lacks, from each package's first row on.
+NAME does that for one package. NAME with a specifier, such as 'vllm>=0.2.6', reads those releases
+whether or not the table has them.
 """
 
 from __future__ import annotations
@@ -11,150 +12,232 @@ import difflib
 import re
 import sys
 import tempfile
-import zipfile
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import groupby
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 from hatch_torch.base import files
 from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.catalog.cards import Span
+from hatch_torch.catalog.extensions import OPTIONAL_KERNELS
 from hatch_torch.catalog.stack import STACK
-from hatch_torch.catalog.tables import FOLDER, items_of, value_of
+from hatch_torch.catalog.tables import FOLDER, items_of
 from hatch_torch.cli.common import guarded
-from hatch_torch.environment.fatbin import count_code
-from hatch_torch.index import http, metadata
-from hatch_torch.index.folders import local_path
+from hatch_torch.environment.fatbin import Code
+from hatch_torch.environment.library_names import is_torchs_cpp_symbol
+from hatch_torch.index import metadata
 from hatch_torch.index.reader import Reader
 from hatch_torch.index.wheels import File
+from hatch_torch.maintain.measuring import Measurement, exported_symbols, measure
 from hatch_torch.maintain.refresh import default_index
+from hatch_torch.maintain.tables import note_as_read
+from hatch_torch.model import markers
 from hatch_torch.model.needs import name_of
+from hatch_torch.model.versions import allows
 
-# By name, since some packages open these at run time and list them nowhere.
-_CUDA_LIBRARY = re.compile(rb"lib(?:cudart|cublas)\.so\.(\d\d)")
+# The compute capabilities of the cards that go in x86_64 machines.
+_CARDS = (35, 37, 50, 52, 60, 61, 70, 75, 80, 86, 89, 90, 100, 103, 120)
+_ANY_LATER_CARD = 999
+# These releases take the nearest library that they have within torch's CUDA major.
+_TAKES_THE_NEAREST_TOOLKIT = {"bitsandbytes": ">=0.50"}
+# These compile their kernels at run time, for the CUDA major in their name.
+_NAMED_FOR_CUDA = re.compile(r"-cuda(\d\d)")
+
+
+class Needs(NamedTuple):
+    """The three facts of a row, each with its standing."""
+
+    stack: str
+    cuda: str
+    cards: str
 
 
 class Row(NamedTuple):
     package: str
-    first: str
-    last: str
-    stack: str
-    cuda: str
-    card: str
+    first: Version
+    last: Version
+    needs: Needs
 
-    def says_the_same(self, other: Row) -> bool:
-        same_stack = set(items_of(self.stack)) == set(items_of(other.stack))
-        same_card = "/?" in (self.card, other.card) or value_of(self.card) == value_of(other.card)
-        return same_stack and value_of(self.cuda) == value_of(other.cuda) and same_card
+    @classmethod
+    def parse(cls, line: str) -> Row:
+        package, first, last, *needs = line.rstrip("\n").split("\t")
+        return cls(package, Version(first), Version(last), Needs(*needs))
 
-
-@contextmanager
-def _opened(file: File) -> Iterator[IO[bytes]]:
-    path = local_path(file.url)
-    with path.open("rb") if path else tempfile.TemporaryFile() as stream:
-        if not path:
-            print(f"Fetching {file.filename}", file=sys.stderr)
-            if http.get(file.url, spill=stream) is None:
-                raise http.failure(file.url, "lists this file but does not serve it")
-        yield stream
+    def __str__(self) -> str:
+        return "\t".join([self.package, str(self.first), str(self.last), *self.needs]) + "\n"
 
 
-def _binary_facts(file: File) -> tuple[str, str]:
-    """The CUDA major and the oldest card."""
-    majors: set[bytes] = set()
-    code: Counter[int] = Counter()
-    with _opened(file) as stream, zipfile.ZipFile(stream) as wheel:
-        for name in (name for name in wheel.namelist() if re.search(r"\.so($|\.)", name)):
-            majors.update(_CUDA_LIBRARY.findall(wheel.read(name)))
-            with wheel.open(name) as library:
-                code.update({found.arch: count for found, count in count_code(library).items()})
-    if len(majors) != 1:  # none is needed, or there is a library for each
-        return "/m", "-"
-    # A few objects are built for the compiler's default target, which is no support for it.
-    supported = [arch for arch, count in code.items() if count * 10 >= max(code.values())]
-    return f"{majors.pop().decode()}/m", f"{min(supported)}/m" if supported else "/?"
+def cards_with_code(code: Counter[Code]) -> list[Span]:
+    """Return the spans of cards on which most of a wheel's kernels run."""
+
+    def has_code(card: int) -> bool:
+        # A few objects are built for one chip, or for the compiler's default, which is no support.
+        running = sum(count for target, count in code.items() if target.runs_on(card))
+        return running * 3 >= max(code.values())
+
+    spans = []
+    for is_served, group in groupby((*_CARDS, _ANY_LATER_CARD), has_code):
+        cards = list(group)
+        if is_served:
+            spans.append(Span(cards[0], None if cards[-1] == _ANY_LATER_CARD else cards[-1]))
+    return spans
 
 
-def measure(file: File, before: Row | None) -> Row:
-    """What metadata and binaries do not show is carried from the run before, as inferred."""
-    needs = [need for need in metadata.requirements(file) if need.name in STACK and not need.marker]
-    clauses = sorted(f"{need.name}{clause}" for need in needs for clause in need.specifier)
-    stack = f"{','.join(clauses)}/m"
-    if not clauses:
-        stack = f"{value_of(before.stack)}/i" if before and value_of(before.stack) else "-"
-    cuda, card = _binary_facts(file) if file.floor("linux-x86_64") is not None else ("-", "-")
-    if in_the_name := re.search(r"-cu(?:da)?(\d\d)", file.name):
-        cuda = f"{in_the_name[1]}/u"
-    return Row(file.name, str(file.version), str(file.version), stack, cuda, card)
+def undeclared_needs(file: File) -> str | None:
+    """Return the fact that undeclared.tsv has for a release, if any."""
+    for line in files.read_text(Path(__file__).with_name("undeclared.tsv")).splitlines():
+        if line.startswith(f"{file.name}\t"):
+            _, releases, needs, _ = line.split("\t")
+            if allows(releases, file.version):
+                return needs
+    return None
 
 
-def put(rows: list[Row], new: Row) -> None:
-    """Extend the run that a release follows, correct the one that it is in, or start another."""
-    version = Version(new.first)
-    earlier = [
-        n for n, r in enumerate(rows) if r.package == new.package and Version(r.first) <= version
-    ]
-    if not earlier:
-        rows.append(new)
-    elif not (run := rows[earlier[-1]]).says_the_same(new) and Version(run.first) < version:
-        rows.append(new._replace(last=max(run.last, new.last, key=Version)))
-    else:
-        last = max(run.last, new.last, key=Version)
-        card = run.card if new.card == "/?" else new.card
-        rows[earlier[-1]] = new._replace(first=run.first, last=last, card=card)
-    rows.sort(key=lambda row: (row.package, Version(row.first)))
+def _is_compiled_for_linux(file: File) -> bool:
+    is_pure = all(tag.platform == "any" for tag in file.tags)
+    return not is_pure and file.floor("linux-x86_64") is not None
 
 
-def _wheels(url: str, wanted: Requirement, rows: Sequence[Row]) -> list[File]:
-    """One wheel of each release to read: Linux's, or else any."""
-    name = name_of(wanted.name)
-    listed = [
-        f for f in Reader().page(url, name).files if f.is_wheel and not f.version.is_prerelease
-    ]
-    listed.sort(key=lambda file: file.floor("linux-x86_64") is not None)
-    by_version = {file.version: file for file in listed}
-    if not by_version:
-        raise HatchTorchError(f"The index has no wheel of {name}. Check the name.")
-    known = max((Version(row.last) for row in rows if row.package == name), default=None)
-    if wanted.specifier:
-        versions = list(wanted.specifier.filter(by_version))
-    else:
-        versions = (
-            [version for version in by_version if version > known] if known else [max(by_version)]
-        )
-    return [by_version[version] for version in sorted(versions)]
+class Survey:
+    """Reads what releases need from an index's wheels."""
+
+    def __init__(self, url: str, cache: Path) -> None:
+        self.url, self.cache = url, cache
+
+    def wheels(self, name: str) -> dict[Version, File]:
+        """Return one wheel of each release, oldest first: that for x86_64 Linux, or else any."""
+        listed = Reader().page(self.url, name).files
+        wheels = [file for file in listed if file.is_wheel and not file.version.is_prerelease]
+        if not wheels:
+            raise HatchTorchError(f"The index has no wheel of {name}. Check the name.")
+        wheels.sort(key=lambda file: (file.version, _is_compiled_for_linux(file)))
+        return {file.version: file for file in wheels}
+
+    def updated(self, wanted: Requirement, rows: Sequence[Row]) -> list[Row]:
+        """Return one package's rows, with the wanted releases read."""
+        name = name_of(wanted.name)
+        wheels = self.wheels(name)
+        needs: dict[Version, Needs] = {}
+        for row in rows:
+            releases = [version for version in wheels if row.first <= version <= row.last]
+            needs.update(dict.fromkeys([row.first, *releases, row.last], row.needs))
+
+        if wanted.specifier:
+            to_read = list(wanted.specifier.filter(wheels))
+        else:
+            start = min(needs, default=max(wheels))
+            to_read = [version for version in wheels if version >= start and version not in needs]
+        for version in to_read:
+            needs[version] = self.read(wheels[version])
+
+        updated = []
+        for same, group in groupby(sorted(needs), needs.__getitem__):
+            releases = list(group)
+            updated.append(Row(name, releases[0], releases[-1], same))
+        return updated
+
+    def read(self, file: File) -> Needs:
+        """Read one release from its metadata and its libraries."""
+        if named := _NAMED_FOR_CUDA.search(file.name):
+            return Needs(self._stack(file, []), f"{named[1]}/u", "/?")
+        if file.floor("linux-x86_64") is None:  # only for another platform
+            return Needs(self._stack(file, []), "-", "-")
+        found = measure(file, self.cache)
+        return Needs(self._stack(file, found.torch_symbols), *self._cuda_and_cards(file, found))
+
+    def _cuda_and_cards(self, file: File, found: Measurement) -> tuple[str, str]:
+        nearest = _TAKES_THE_NEAREST_TOOLKIT.get(file.name)
+        if found.toolkits and not (nearest and allows(nearest, file.version)):
+            return f"{','.join(found.toolkits)}/m", "-"
+        if len(found.cuda_majors) != 1:  # none is needed, or there is a library for each
+            return "/m", "-"
+        if file.name in OPTIONAL_KERNELS:
+            return f"{found.cuda_majors[0]}/m", "-"
+        cards = f"{','.join(map(str, cards_with_code(found.code)))}/m" if found.code else "/?"
+        return f"{found.cuda_majors[0]}/m", cards
+
+    def _stack(self, file: File, symbols: list[str]) -> str:
+        linux = {**markers.environment("linux-x86_64", "3.12"), "extra": ""}
+        clauses = []
+        for need in metadata.requirements(file):
+            if need.name in STACK and (not need.marker or need.marker.evaluate(linux)):
+                clauses += [f"{need.name}{clause}" for clause in need.specifier]
+        standing = "m"
+        is_pinned = any(clause.startswith("torch==") for clause in clauses)
+        if undeclared := undeclared_needs(file):
+            clauses += items_of(undeclared)
+            standing = undeclared[-1]
+        elif symbols and not is_pinned and file.name not in OPTIONAL_KERNELS:
+            clauses += self.torches_that_load(symbols)
+        return f"{','.join(sorted(set(clauses)))}/{standing}" if clauses else "-"
+
+    def torches_that_load(self, symbols: list[str]) -> list[str]:
+        """Return bounds on the minor releases of torch that have every one of the symbols."""
+        # A symbol that no torch has comes from another of the package's own libraries.
+        needed = set(symbols) & set().union(*self._torch_symbols.values())
+        loading = [minor for minor, exported in self._torch_symbols.items() if needed <= exported]
+        if not loading:
+            raise HatchTorchError("No one torch has all of its symbols. Add it to undeclared.tsv.")
+        oldest, newest = loading[0], loading[-1]
+        if not any(map(is_torchs_cpp_symbol, needed)):  # the stable ABI holds for later releases
+            return [f"torch>={oldest}"]
+        if oldest == newest:
+            return [f"torch=={oldest}.*"]
+        return [f"torch>={oldest}", f"torch<{newest.major}.{newest.minor + 1}"]
+
+    @cached_property
+    def _torch_symbols(self) -> dict[Version, set[str]]:
+        """The symbols of each minor release of torch 2 and later, oldest first."""
+        newest_patch = {}
+        for version, file in self.wheels("torch").items():
+            if version.major >= 2:
+                newest_patch[Version(f"{version.major}.{version.minor}")] = file
+        return {minor: exported_symbols(file, self.cache) for minor, file in newest_patch.items()}
 
 
-def _refresh(args: argparse.Namespace) -> int:
+def _refresh(args: argparse.Namespace, cache: Path) -> int:
     path = args.catalog / "extensions.tsv"
     old = files.read_text(path).splitlines(keepends=True)
-    rows = [Row(*line.rstrip("\n").split("\t")) for line in old if not line.startswith("#")]
-    url = (args.pypi or default_index()).rstrip("/")
-    for wanted in map(Requirement, args.packages or dict.fromkeys(row.package for row in rows)):
-        for file in _wheels(url, wanted, rows):
-            before = [
-                r for r in rows if r.package == file.name and Version(r.first) <= file.version
-            ]
-            put(rows, measure(file, before[-1] if before else None))
-    new = [line for line in old if line.startswith("#")] + ["\t".join(row) + "\n" for row in rows]
+    table: dict[str, list[Row]] = {}
+    for line in old:
+        if not line.startswith("#"):
+            row = Row.parse(line)
+            table.setdefault(row.package, []).append(row)
+
+    cache.mkdir(parents=True, exist_ok=True)
+    survey = Survey((args.pypi or default_index()).rstrip("/"), cache)
+    for wanted in map(Requirement, args.packages or list(table)):
+        name = name_of(wanted.name)
+        table[name] = survey.updated(wanted, table.get(name, []))
+
+    new = [line for line in old if line.startswith("#")]
+    for name in sorted(table):
+        new += map(str, table[name])
     sys.stdout.writelines(difflib.unified_diff(old, new, f"a/{path.name}", f"b/{path.name}", n=0))
     if args.write:
         files.write(path, "".join(new))
+    if args.write and not args.packages:
+        note_as_read(args.catalog, "extensions")
     return 0
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="extensions", description=__doc__)
-    parser.add_argument("packages", nargs="*", metavar="NAME[==VERSION]")
+    parser.add_argument("packages", nargs="*", metavar="NAME[SPECIFIER]")
     parser.add_argument("--write", action="store_true", help="apply the diff")
     parser.add_argument("--catalog", type=Path, default=FOLDER, metavar="DIR")
     parser.add_argument("--pypi", metavar="URL", help="the default index, if not pip's")
+    parser.add_argument("--cache", type=Path, metavar="DIR", help="keep and reuse readings here")
     args = parser.parse_args(argv)
-    return guarded("extensions", lambda: _refresh(args), as_json=False)
+    with tempfile.TemporaryDirectory() as scratch:
+        cache = args.cache or Path(scratch)
+        return guarded("extensions", lambda: _refresh(args, cache), as_json=False)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ from hatch_torch.index.folders import local_path
 from hatch_torch.index.metadata import requirements
 from hatch_torch.index.wheels import File
 from hatch_torch.lookup.binaries import inspect
-from hatch_torch.maintain.tables import Table
+from hatch_torch.maintain.tables import Table, note_as_read
 from hatch_torch.model.backends import device_of
 from hatch_torch.model.versions import Numbers, dotted, numbers
 from hatch_torch.project.settings import load_settings
@@ -159,6 +159,8 @@ def _refresh(args: argparse.Namespace, scratch: str) -> int:
         sys.stdout.writelines(difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", n=0))
         if args.write:
             files.write(table.path, table.text())
+    if args.write:
+        note_as_read(args.catalog, "torch")
     return 0
 
 

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from datetime import date
 from pathlib import Path
 
-from hatch_torch.base.files import read_text
+from hatch_torch.base.files import read_text, write
 from hatch_torch.catalog.tables import STANDINGS
 from hatch_torch.model.backends import toolkit
 from hatch_torch.model.versions import release
+
+
+def note_as_read(folder: Path, subject: str) -> None:
+    """Record in dates.tsv that a subject's wheels were read today."""
+    path = folder / "dates.tsv"
+    write(path, re.sub(rf"(?m)^{subject}\t.*", f"{subject}\t{date.today()}", read_text(path)))
 
 
 def _strength(fact: str) -> int:

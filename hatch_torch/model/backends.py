@@ -33,6 +33,12 @@ def from_local(local: str) -> str:
     return re.sub(r"^(rocm\d+\.\d+)\.0$", r"\1", local)
 
 
+def pinned_in(spec: str) -> str | None:
+    """Return the backend that a specifier such as "==2.5.1+cu118" names, if any."""
+    backend = from_local(spec.partition("+")[2].partition(",")[0].strip())
+    return backend if is_backend(backend) else None
+
+
 def in_url(url: str) -> str | None:
     """The backend that an index URL's path names, if any."""
     path = url.partition("://")[2].partition("/")[2]
@@ -42,6 +48,24 @@ def in_url(url: str) -> str | None:
 
 def cuda_major(backend: str) -> int | None:
     return toolkit(backend)[0] if re.fullmatch(r"cu\d{2,3}", backend) else None
+
+
+def toolkit_in_file_name(library: str) -> str | None:
+    """Return the backend that a library's name ends in: cu128 for libkernels_cuda128.so."""
+    found = re.search(r"_cuda(\d{3})[._]", library)
+    return f"cu{found[1]}" if found else None
+
+
+def torch_named_in(local: str) -> str | None:
+    """Return the minor release of torch that a local version names, such as "2.8".
+
+    Publishers write +cu.12.8.torch.2.11, +cu12torch2.8cxx11abiTRUE, +torch260 and +pt213cu130.
+    """
+    if found := re.search(r"(?:torch|pt)\.?([12])\.(\d+)", local):
+        return f"{found[1]}.{found[2]}"
+    # With no dots, only 1 starts a minor of two digits: 260 is 2.6.0, and 213 is 2.13.
+    found = re.search(r"(?:torch|pt)([12])(1\d|\d)", local)
+    return f"{found[1]}.{found[2]}" if found else None
 
 
 def named_in(version: str, index: str | None = None) -> str | None:

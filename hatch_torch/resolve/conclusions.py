@@ -9,9 +9,9 @@ from hatch_torch.base.errors import Refusal
 from hatch_torch.catalog import extensions, rules
 from hatch_torch.catalog.extensions import Releases
 from hatch_torch.catalog.stack import STACK, TRITON, vendor_triton
-from hatch_torch.model.backends import cuda_major
+from hatch_torch.model.backends import cuda_major, toolkit
 from hatch_torch.model.versions import allows, dotted
-from hatch_torch.resolve.demands import Demand, demands_in, has_code_for
+from hatch_torch.resolve.demands import Demand, best_card, demands_in, has_code_for
 from hatch_torch.resolve.graph.types import PROJECT, Dependency, Graph, Unresolved
 from hatch_torch.resolve.matching import Match, is_met
 from hatch_torch.resolve.prebuilt import from_torch_index
@@ -44,7 +44,7 @@ def _extension(package: Dependency, match: Match) -> Extension | None:
     if wheel := match.wheels.get(package.name) or from_torch_index(package, resolution):
         spec = f"=={wheel.file.version}"
         return Extension(package.name, spec, package.scopes, wheel.index, wheel.file)
-    if package.has_own_source or package.name in extensions.OPTIONAL_KERNELS:
+    if package.has_own_source:
         return None
     # So that no installer moves it on to a release that this build cannot serve.
     for run in extensions.releases_of(package.name):
@@ -60,10 +60,10 @@ def _extension(package: Dependency, match: Match) -> Extension | None:
 def _cannot_serve(run: Releases, resolution: Resolution) -> bool:
     if not allows(run.stack.get("torch", ""), resolution.version):
         return True
-    if not run.cuda or resolution.choice.device != "cuda":
+    if resolution.choice.device != "cuda" or run.package in extensions.OPTIONAL_KERNELS:
         return False
-    other_major = run.cuda != cuda_major(resolution.choice.backend)
-    return other_major or not has_code_for(run.oldest_card, resolution.machine)
+    has_code = has_code_for(run.cards, resolution.machine)
+    return not run.runs_with(resolution.choice.backend) or not has_code
 
 
 def _reasons(match: Match) -> Iterator[str]:
@@ -73,7 +73,7 @@ def _reasons(match: Match) -> Iterator[str]:
                 f"{demand.package} is newer than the table of extensions, so it is assumed to "
                 f"need what {demand.assumed_from} does."
             )
-        if demand.is_optional and demand in match.unmet:
+        if demand in match.unmet and demand not in match.failures:
             need = _need(demand, match.resolution)
             yield f"{demand.package} {need}, so it runs without its kernels."
 
@@ -102,12 +102,20 @@ def _declares_the_choice(demand: Demand, resolution: Resolution) -> bool:
 def _need(demand: Demand, resolution: Resolution) -> str:
     """Why a build does not meet a demand, as words to follow the package's name."""
     choice, machine = resolution.choice, resolution.machine
+    if not allows(demand.tie, resolution.version):
+        return f"needs torch{demand.torch}, and torch here is {choice.label}"
+    if choice.device == "cuda" and demand.lacks_toolkit(choice.backend):
+        ours, newest = (dotted(toolkit(name)) for name in (choice.backend, demand.toolkits[-1]))
+        return f"has no library for CUDA {ours}, and its newest is for {newest}"
     if demand.cuda and choice.device in ("rocm", "xpu"):
         return f"is built for CUDA, and torch here is {choice.label}"
     if demand.cuda and choice.device == "cuda":
-        if not has_code_for(demand.oldest_card, machine):
-            capability = dotted(divmod(demand.oldest_card or 0, 10))
-            return f"has no code for cards below compute capability {capability}"
+        if not has_code_for(demand.cards, machine):
+            card, oldest = best_card(machine) or 0, demand.oldest_card or 0
+            if card < oldest:
+                capability = dotted(divmod(oldest, 10))
+                return f"has no code for cards below compute capability {capability}"
+            return f"has no code for compute capability {dotted(divmod(card, 10))}"
         if demand.cuda != cuda_major(choice.backend):
             obstacle = rules.driver_obstacle(f"cu{demand.cuda}0", machine)
             why = f"which {obstacle}" if obstacle else f"and torch here is {choice.label}"
@@ -119,11 +127,13 @@ def _failure(demand: Demand, resolution: Resolution) -> str:
     name, choice = demand.package.name, resolution.choice
     major = cuda_major(choice.backend)
     rivals = [d for d in resolution.demands if d.cuda and d.cuda == major and not d.is_optional]
-    if demand.cuda and choice.device in ("rocm", "xpu"):
-        way_out = f"It cannot use this GPU. Name a build of it for {choice.backend} in `sources`."
-    elif not demand.cuda or choice.device != "cuda":
+    if not allows(demand.tie, resolution.version):
         way_out = f"Allow a release of {name} and one of torch that go together."
-    elif not has_code_for(demand.oldest_card, resolution.machine):
+    elif choice.device == "cuda" and demand.lacks_toolkit(choice.backend):
+        way_out = f"Allow another release of {name}, or a torch for {demand.toolkits[-1]}."
+    elif choice.device in ("rocm", "xpu"):
+        way_out = f"It cannot use this GPU. Name a build of it for {choice.backend} in `sources`."
+    elif not has_code_for(demand.cards, resolution.machine):
         way_out = "It cannot use this GPU, unless it is built from source for it."
     elif rules.driver_obstacle(f"cu{demand.cuda}0", resolution.machine):
         way_out = f"Update the driver, or allow a release of {name} that is built for CUDA {major}."

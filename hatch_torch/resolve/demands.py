@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from packaging.version import Version
 
 from hatch_torch.catalog import extensions, rules
-from hatch_torch.catalog.builds import default_cuda
+from hatch_torch.catalog.builds import default_cuda, known_releases
+from hatch_torch.catalog.cards import Cards, Span
 from hatch_torch.catalog.extensions import Releases
 from hatch_torch.catalog.stack import STACK
-from hatch_torch.model.backends import cuda_major
+from hatch_torch.model.backends import cuda_major, torch_named_in
 from hatch_torch.model.machine import Machine
-from hatch_torch.model.versions import exact_version, intersect
+from hatch_torch.model.versions import allows, exact_version, intersect
 from hatch_torch.resolve.graph.types import Dependency, Graph
 
 
@@ -22,8 +23,22 @@ class Demand:
     package: Dependency
     tie: str = ""  # the releases of torch that it needs, and does not declare
     cuda: int | None = None
-    oldest_card: int | None = None
+    cards: Cards = field(default_factory=Cards)
     assumed_from: Version | None = None  # the newest release in the table, if this one is newer
+    toolkits: tuple[str, ...] = ()  # the only CUDA backends that it loads on, if it goes by minor
+
+    @property
+    def oldest_card(self) -> int | None:
+        return self.cards.oldest
+
+    @property
+    def has_a_say(self) -> bool:
+        """Whether it rules out any build of the newest torch."""
+        return bool(self.cuda or self.toolkits) or not allows(self.torch, max(known_releases()))
+
+    def lacks_toolkit(self, backend: str) -> bool:
+        """Return whether it goes by CUDA's minor version, and has no library for this one."""
+        return bool(self.toolkits and cuda_major(backend)) and backend not in self.toolkits
 
     @property
     def stack(self) -> Mapping[str, str]:
@@ -35,28 +50,36 @@ class Demand:
 
     @property
     def is_optional(self) -> bool:
+        """Whether it works without its kernels. Its tie to torch holds all the same."""
         return self.package.name in extensions.OPTIONAL_KERNELS
 
 
 def demands_in(graph: Graph, machine: Machine) -> list[Demand]:
     """The stack's own members are left to the catalog."""
     found = (_demand(graph[name], machine) for name in sorted(graph) if name not in STACK)
-    return [demand for demand in found if demand.stack or demand.tie or demand.cuda]
+    return [demand for demand in found if demand.stack or demand.has_a_say or demand.tie]
 
 
 def _demand(package: Dependency, machine: Machine) -> Demand:
+    version = package.version
     if package.has_own_source or package.backend:  # no build of the default index's
-        return Demand(package, cuda=cuda_major(package.backend or ""))
-    run = package.version and extensions.facts_for(package.name, package.version)
-    if run and package.version:
-        is_newer = package.version > run.last
-        tie = "" if "torch" in package.stack else run.stack.get("torch", "")
-        # Like any other wheel's, a new release's pin tells more than the run before it.
-        cuda = _cuda_by_pin(package, machine) if is_newer and run.cuda else None
-        return Demand(
-            package, tie, cuda or run.cuda, run.oldest_card, run.last if is_newer else None
-        )
-    return Demand(package, cuda=_cuda_by_pin(package, machine))
+        torch = torch_named_in(version.local or "") if version else None
+        tie = f"=={torch}.*" if torch else ""
+        return Demand(package, tie, cuda=cuda_major(package.backend or ""))
+    run = extensions.facts_for(package.name, version) if version else None
+    if not run or not version:
+        return Demand(package, cuda=_cuda_by_pin(package, machine))
+
+    tie = "" if "torch" in package.stack else run.stack.get("torch", "")
+    if version <= run.last:
+        return Demand(package, tie, run.cuda, run.cards, toolkits=run.toolkits)
+    # A new release's pin tells more than the run before it, and it may add cards and toolkits.
+    cuda = _cuda_by_pin(package, machine) if run.cuda else None
+    return Demand(package, tie, cuda or run.cuda, _from_card(run.oldest_card), run.last)
+
+
+def _from_card(oldest_card: int | None) -> Cards:
+    return Cards((Span(oldest_card, None),)) if oldest_card else Cards()
 
 
 def _cuda_by_pin(package: Dependency, machine: Machine) -> int | None:
@@ -67,10 +90,18 @@ def _cuda_by_pin(package: Dependency, machine: Machine) -> int | None:
     return cuda_major(default_cuda(torch, machine.platform) or "")
 
 
-def has_code_for(oldest_card: int | None, machine: Machine) -> bool:
-    """For the best of the machine's NVIDIA cards."""
+def best_card(machine: Machine) -> int | None:
+    """Return the highest compute capability among the machine's NVIDIA cards."""
     cards = [rules.capability(g.arch) for g in machine.gpus if g.vendor == "nvidia" and g.arch]
-    return not oldest_card or not cards or max(cards) >= oldest_card
+    return max(cards, default=None)
+
+
+def has_code_for(cards: Cards | int | None, machine: Machine) -> bool:
+    """Return whether the machine's best NVIDIA card is among `cards`, or no older than that one."""
+    if not isinstance(cards, Cards):
+        cards = _from_card(cards)
+    card = best_card(machine)
+    return card is None or cards.serves(card, machine.platform)
 
 
 def releases_where(name: str, suits: Callable[[Releases], bool]) -> str | None:

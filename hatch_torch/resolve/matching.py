@@ -31,17 +31,21 @@ class Match:
 
     @property
     def failures(self) -> list[Demand]:
-        return [demand for demand in self.unmet if not demand.is_optional]
+        """The demands whose package will not work, rather than only be slower."""
+        version = self.resolution.version
+        return [d for d in self.unmet if not d.is_optional or not allows(d.tie, version)]
 
 
 def is_met(demand: Demand, resolution: Resolution) -> bool:
     if not allows(demand.tie, resolution.version):
         return False
+    if resolution.choice.device == "cuda" and demand.lacks_toolkit(resolution.choice.backend):
+        return False
     # A machine with no GPU may install anything, and a Mac's wheels have no CUDA.
     if not demand.cuda or resolution.choice.device in ("cpu", "mps"):
         return True
     same_major = demand.cuda == cuda_major(resolution.choice.backend)
-    if same_major and has_code_for(demand.oldest_card, resolution.machine):
+    if same_major and has_code_for(demand.cards, resolution.machine):
         return True
     return from_torch_index(demand.package, resolution) is not None
 
@@ -56,7 +60,7 @@ class Matcher:
         wanted, base = self._within_declared(demands, graph)
         for demand in demands:
             tied = wanted.holding([Need("torch", demand.tie)]) if demand.tie else None
-            if tied and not demand.is_optional and (found := self._attempt(tied, base)):
+            if tied and (found := self._attempt(tied, base)):
                 wanted, base = tied, found
 
         majors = {demand.cuda for demand in demands if base.choice.device == "cuda"}
@@ -64,6 +68,7 @@ class Matcher:
         for major in (None, *sorted(filter(None, majors), reverse=True)):
             on_major = replace(wanted, cuda=major)
             if found := self._attempt(on_major, base):
+                on_major, found = self._with_toolkits(on_major, found, demands)
                 found, wheels = self._with_prebuilt(on_major, found, graph)
                 found = replace(found, demands=tuple(demands), limits=limits)
                 unmet = [demand for demand in demands if not is_met(demand, found)]
@@ -93,6 +98,23 @@ class Matcher:
             return None
         found = replace(found, holds={**base.holds, **found.holds})
         return found if found.serves_as_well_as(base) else None  # no package is worth a GPU
+
+    def _with_toolkits(
+        self, wanted: Requirements, base: Resolution, demands: list[Demand]
+    ) -> tuple[Requirements, Resolution]:
+        """Pass over the backends that a package has no library for, if another one will do."""
+        narrower, found = wanted, base
+        while found.choice.device == "cuda":
+            backend = found.choice.backend
+            lacking = next((d for d in demands if d.lacks_toolkit(backend)), None)
+            if not lacking:
+                return narrower, found
+            narrower = narrower.without(backend, f"{lacking.package} has no library for it")
+            other = self._attempt(narrower, base)
+            if not other:
+                break
+            found = other
+        return wanted, base
 
     def _with_prebuilt(
         self, wanted: Requirements, base: Resolution, graph: Graph

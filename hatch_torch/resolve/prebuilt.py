@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -12,7 +11,9 @@ from packaging.version import Version
 from hatch_torch.base.errors import HatchTorchError, IndexFailure
 from hatch_torch.catalog.extensions import ON_TORCH_INDEX, PLACEHOLDERS
 from hatch_torch.index.wheels import File, newest_first
+from hatch_torch.model.backends import torch_named_in
 from hatch_torch.model.routes import Index
+from hatch_torch.model.versions import allows
 from hatch_torch.project.settings import source_urls
 from hatch_torch.resolve.graph.types import Dependency
 from hatch_torch.resolve.resolution import Resolution
@@ -20,9 +21,6 @@ from hatch_torch.resolve.stack import StackFiles
 
 if TYPE_CHECKING:
     from hatch_torch.index.reader import Reader
-
-# As in +cu.12.8.torch.2.11, +cu12torch2.8cxx11abiTRUE and +pt213cu130.
-_TORCH_IN_LOCAL = re.compile(r"(?:torch\.?|pt)(\d)\.?(\d+)")
 
 
 @dataclass(frozen=True)
@@ -83,7 +81,6 @@ class Sources:
 
 
 def _is_built_for(file: File, resolution: Resolution) -> bool:
-    named = _TORCH_IN_LOCAL.search(file.version.local or "")
-    if named:
-        return (int(named[1]), int(named[2])) == resolution.version.release[:2]
+    if named := torch_named_in(file.version.local or ""):
+        return allows(f"=={named}.*", resolution.version)
     return StackFiles(resolution).accepts_the_choice(file)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from email.parser import BytesHeaderParser
+from functools import cache
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -28,6 +30,18 @@ def _requirements(file: File) -> list[Requirement]:
     from hatch_torch.index import metadata  # HTTP and TLS, which a reused lock never needs
 
     return metadata.requirements(file)
+
+
+@cache
+def _with_requires_python(file: File) -> File:
+    """Complete a file from its metadata, since PyTorch's pages never give Requires-Python."""
+    from hatch_torch.index import metadata
+
+    is_for_one_python = len({python.rstrip("t") for python in file.pythons}) == 1
+    if file.requires_python or is_for_one_python or not file.is_wheel:
+        return file
+    fields = BytesHeaderParser().parsebytes(metadata._metadata(file))
+    return file._replace(requires_python=str(fields.get("Requires-Python", "")))
 
 
 class StackFiles:
@@ -66,10 +80,12 @@ class StackFiles:
         return next(filter(self.accepts_the_choice, files), None)
 
     def accepts_the_choice(self, file: File) -> bool:
-        on_torch = (need for need in _requirements(file) if need.name.lower() == "torch")
-        return all(
-            allows(without_local(str(need.specifier)), self.choice.torch) for need in on_torch
-        )
+        """Return whether a file's metadata allows the chosen torch and this Python."""
+        for need in _requirements(file):
+            spec = without_local(str(need.specifier))
+            if need.name.lower() == "torch" and not allows(spec, self.choice.torch):
+                return False
+        return self.machine.python in _with_requires_python(file).pythons
 
     def index_only(self, roots: Iterable[File]) -> dict[str, File]:
         """Follow the wheels' own metadata to every package that PyPI cannot supply."""

@@ -108,7 +108,7 @@ class _Stepper:
         self, match: Match, major: int | None, releases: set[Version]
     ) -> Iterator[Limits]:
         """All packages' limits at once, and then each alone, since one may be pinned."""
-        demands = [demand for demand in match.resolution.demands if not demand.is_optional]
+        demands = [d for d in match.resolution.demands if not d.is_optional or d in match.failures]
         unfit = [d for d in demands if d in match.unmet or (major and d.cuda not in (None, major))]
         # uv sees to what is declared. A tie that it cannot see must suit the packages that stay.
         kept = intersect(*(d.stack.get("torch", "") for d in demands if d not in unfit))
@@ -129,14 +129,17 @@ class _Stepper:
         package, resolution = demand.package, match.resolution
         if package.has_own_source:
             return None
-        if demand.cuda and resolution.choice.device not in ("cpu", "cuda", "mps"):
+        needs_cuda = demand.cuda and not demand.is_optional
+        if needs_cuda and resolution.choice.device not in ("cpu", "cuda", "mps"):
             listed = on_torch_index(package, resolution)
             return (package.name, f"=={listed[0].public}") if listed else None
 
         def suits(run: Releases) -> bool:
-            uses_cuda = run.cuda and resolution.choice.device == "cuda"
-            if uses_cuda and (run.cuda != major or not has_code_for(run.oldest_card, self.machine)):
-                return False
+            if resolution.choice.device == "cuda" and not demand.is_optional:
+                if run.toolkits and resolution.choice.backend not in run.toolkits:
+                    return False
+                if run.cuda and (run.cuda != major or not has_code_for(run.cards, self.machine)):
+                    return False
             return any(allows(run.stack.get("torch", ""), version) for version in releases)
 
         if extensions.releases_of(package.name):

@@ -105,9 +105,10 @@ class TorchIndex:
     def listed(self, backend: str, name: str, system: str) -> list[File]:
         """A project's page, other backends' strays included. Only a channel has pre-releases."""
         files = self.wheelhouse or self.reader.page(self.url(backend, system), name).files
-        return [
-            f for f in files if f.name == name and (self.channel or not f.version.is_prerelease)
-        ]
+        files = [file for file in files if file.name == name]
+        if self.channel:
+            return files
+        return [file for file in files if not file.version.is_prerelease or file.is_amds_release]
 
     def files(self, backend: str, name: str, machine: Machine) -> list[File]:
         """A project's files that really are of this backend."""

@@ -76,7 +76,10 @@ def _without_a_gpu(
     why = "No usable GPU was found." if machine.gpus else "No GPU was found."
     if fallback != "cpu":
         why += f" The project's `no-gpu` setting is {fallback}."
-    choice = _named(machine, request._replace(backend=fallback, backends=()), builds, [], why)
+    try:
+        choice = _named(machine, request._replace(backend=fallback, backends=()), builds, [], why)
+    except Refusal as refusal:
+        raise Refusal("\n".join([str(refusal), *skipped])) from None
     return choice.warn(*skipped, *machine.problems)
 
 
@@ -138,7 +141,8 @@ def _most_preferred(
 
     def preference(fit: Fit) -> tuple[object, ...]:
         build = fit.build
-        is_sound = (build.label, build.platform) not in FAULTY
+        is_too_old = any(rules.predates_card(build.backend, gpu) for gpu in target.gpus)
+        is_sound = (build.label, build.platform) not in FAULTY and not is_too_old
         # The default index's extensions are built against its own torch.
         default = default_cuda(build.version, "linux-x86_64") if build.device == "cuda" else None
         return (

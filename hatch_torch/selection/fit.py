@@ -19,7 +19,7 @@ class Obstacle(enum.Enum):
     PYTHON = enum.auto()
     SYSTEM = enum.auto()  # glibc or macOS
     REQUIREMENT = enum.auto()
-    CUDA_MAJOR = enum.auto()
+    CUDA_MAJOR = enum.auto()  # or the minor version, for a package that goes by that
     POLICY = enum.auto()  # the project's `backends`
     AVAILABILITY = enum.auto()
 
@@ -53,6 +53,8 @@ def assess(build: Build, machine: Machine, request: Request, target: Target) -> 
         obstacles[Obstacle.REQUIREMENT] = f"does not fit the requirement {requirement}"
     if on_gpu and request.cuda and cuda_major(build.backend) != request.cuda:
         obstacles[Obstacle.CUDA_MAJOR] = f"is not for CUDA {request.cuda}, which a package needs"
+    if on_gpu and (why := dict(request.ruled_out).get(build.backend)):
+        obstacles[Obstacle.CUDA_MAJOR] = why
     if on_gpu and not request.supports(build.backend):
         obstacles[Obstacle.POLICY] = "is not among `backends`"
     if build.availability is Availability.UNCONFIRMED:

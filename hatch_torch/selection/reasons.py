@@ -101,6 +101,9 @@ def _doubt_about(gpu: Gpu, build: Build) -> str | None:
         return f"The architecture of {gpu} is unknown, so it is assumed to be recent."
     if gpu.arch == "12.1" and toolkit(build.backend) < (13,):
         return f"CUDA 12 may fail to compile kernels for {gpu}. Prefer torch>=2.9."
+    if rules.predates_card(build.backend, gpu):
+        cuda = dotted(toolkit(build.backend))
+        return f"CUDA {cuda} is older than {gpu}, so some operations may fail. Allow a newer build."
     if gpu.arch == "gfx900":
         return f"{build.label} lists gfx900, but is not confirmed to work on it."
     return None

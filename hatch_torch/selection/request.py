@@ -19,7 +19,7 @@ class Request(NamedTuple):
     no_gpu: str | None = None
     prefer: str | None = None  # stay on this backend if it has anything that fits
     cuda: int | None = None  # the major that other packages need
-    ruled_out: tuple[tuple[str, str], ...] = ()  # a build's label, and why not
+    ruled_out: tuple[tuple[str, str], ...] = ()  # a build's label or a backend, and why not
 
     def supports(self, backend: str) -> bool:
         return not self.backends or backend in self.backends or device_of(backend) in self.backends

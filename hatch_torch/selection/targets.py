@@ -12,6 +12,7 @@ from hatch_torch.model.machine import Gpu, Machine
 from hatch_torch.model.versions import numbers
 
 _INSTINCT = ("gfx908", "gfx90a", "gfx942", "gfx950")
+_NVIDIA_ON_WINDOWS_ARM = "https://pypi.nvidia.com/nvtorch_oot/"
 
 
 class Target(NamedTuple):
@@ -111,6 +112,11 @@ def _why_unsupported(gpu: Gpu, machine: Machine) -> Unsupported | None:
         return Unsupported(f"{gpu} is not used: no macOS wheel has CUDA or ROCm.")
     builds = builds_for(machine.platform, machine.python)
     able = [build for build in builds if not rules.coverage(build, [gpu], machine).unserved]
+    if not able and gpu.vendor == "nvidia" and machine.platform == "windows-aarch64":
+        return Unsupported(
+            f"PyTorch has no CUDA build for Windows on Arm. To use {gpu}, install NVIDIA's own "
+            f"torch from {_NVIDIA_ON_WINDOWS_ARM}, and set HATCH_TORCH_BACKEND=none."
+        )
     if not able:
         where = f"macOS {machine.os_version}" if machine.os == "macos" else machine.platform
         return Unsupported(f"No release of torch 2 supports {gpu} on {where}.")

@@ -82,7 +82,7 @@ def list_devices() -> dict[str, dict[str, Any]]:
     mps = getattr(torch.backends, "mps", None)
     if torch.version.cuda or getattr(torch.version, "hip", None):
         kind = "cuda"
-    elif getattr(torch.version, "xpu", None):
+    elif getattr(torch.version, "xpu", None) or "+xpu" in torch.__version__:  # unset before 2.6
         kind = "xpu"
     elif mps and mps.is_built():
         torch.empty(1, device="mps")
@@ -91,7 +91,10 @@ def list_devices() -> dict[str, dict[str, Any]]:
     else:
         return {}
     api = getattr(torch, kind)
-    if count := api.device_count():
+    if api.device_count():
+        # Until the driver has started, torch counts GPUs that it cannot use, as in MIG mode.
+        api.get_device_name(0)
+        count = api.device_count()
         return {f"{kind}:{number}": _describe(api, number) for number in range(count)}
     torch.empty(1, device=kind)  # raises the reason that is_available() keeps to itself
     return {f"{kind}:0": {"name": "a GPU"}}  # on a MIG slice, tensors work though none is counted
@@ -100,7 +103,7 @@ def list_devices() -> dict[str, dict[str, Any]]:
 def _describe(api: Any, number: int) -> dict[str, Any]:
     import torch
 
-    found = {"name": api.get_device_name(number)}  # this starts the driver
+    found = {"name": api.get_device_name(number)}
     with contextlib.suppress(Exception):  # each kind of GPU and each release has its own
         properties = api.get_device_properties(number)
         found["integrated"] = bool(getattr(properties, "is_integrated", False))
@@ -136,6 +139,16 @@ def _compare(name: str, result: Any, expected: Any, tolerance: float = 0.25) -> 
         raise RuntimeError(f"wrong result: the {name} is off by {error:g} from the CPU's")
 
 
+def _total(values: Any) -> Any:
+    """Sum a tensor so that its gradient is dense.
+
+    That of a bare sum has stride 0, which MPS multiplies wrongly on macOS 15 to 26.3.
+    """
+    import torch
+
+    return (values * torch.ones_like(values)).sum()
+
+
 def _work(device: str, precision: str) -> dict[str, Any]:
     import torch
 
@@ -143,7 +156,7 @@ def _work(device: str, precision: str) -> dict[str, Any]:
     inputs = left, right, image, kernel = [_numbers(device, precision, *shape) for shape in shapes]
     product = left @ right
     convolved = torch.nn.functional.conv2d(image, kernel)
-    (product.sum() + convolved.sum()).backward()
+    (_total(product) + _total(convolved)).backward()
     gradients = torch.cat([tensor.grad.flatten() for tensor in inputs])
     return {"matrix product": product, "convolution": convolved, "backward pass": gradients}
 
@@ -184,7 +197,7 @@ def optimize(device: str) -> None:
     weights = _numbers(device, "float32", 8)
     # With a gradient of ones the two take the same step. Adam touches a GPU even for the CPU.
     optimizer = (torch.optim.SGD if device == "cpu" else torch.optim.Adam)([weights], lr=1.0)
-    weights.sum().backward()
+    _total(weights).backward()
     optimizer.step()
     _compare("optimizer step", weights, _numbers("cpu", "float64", 8) - 1)
 

@@ -7,7 +7,8 @@ import re
 from hatch_torch.catalog.stack import COMPANIONS, NO_RELEASE, companion_spec
 from hatch_torch.environment.installed_torch import Torch
 from hatch_torch.model.backends import PATTERN, device_of, from_local, toolkit
-from hatch_torch.model.versions import allows
+from hatch_torch.model.versions import allows, release
+from hatch_torch.verifier.blame import blame_lack, blame_outside
 from hatch_torch.verifier.diagnosis import diagnose, identify
 from hatch_torch.verifier.extensions import Extensions
 from hatch_torch.verifier.facts import Facts
@@ -29,12 +30,22 @@ def _companion(facts: Facts, torch: Torch, name: str, extensions: Extensions) ->
     title = f"{name} {version}".strip()
     by_its_files = extensions.finding_on(package) if package else None
     if not step.error:
-        return by_its_files or Finding(name, "pass", f"{title} matches torch and imports.")
+        detail = f"{title} matches torch and imports.{_note(facts, name, version)}"
+        return by_its_files or Finding(name, "pass", detail)
     # Its libraries tell which build it is, where the error only says that it is another.
     found = identify(facts, name, step)
-    if by_its_files and by_its_files.failed and (not found or found.failure.mend):
+    has_another_cause = blame_outside(facts, step) or blame_lack(facts, step)
+    is_vague = not has_another_cause and (not found or found.failure.mend)
+    if by_its_files and by_its_files.failed and is_vague:
         return by_its_files
     return diagnose(facts, name, step, f"{title} fails")
+
+
+def _note(facts: Facts, name: str, version: str) -> str:
+    reads_through_torchcodec = name == "torchaudio" and release(version) >= release("2.9")
+    if reads_through_torchcodec and "torchcodec" not in facts.trial.imports:
+        return " Its `load` and `save` need torchcodec, which is not installed."
+    return ""
 
 
 def _mismatch(torch: Torch, name: str, version: str) -> str | None:
@@ -43,7 +54,7 @@ def _mismatch(torch: Torch, name: str, version: str) -> str | None:
         return None
     # Past the catalog, a companion's own pin and its import are the only evidence.
     spec = companion_spec(name, torch.release)
-    if spec != NO_RELEASE and not allows(spec, public):
+    if spec != NO_RELEASE and not allows(spec, release(public)):
         return f"torch {torch.version} needs {name}{spec}, not {version}."
     backend = from_local(local)
     if not re.fullmatch(PATTERN, backend) or _shares_builds(backend, torch.backend):

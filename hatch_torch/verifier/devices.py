@@ -54,11 +54,14 @@ def _on_a_gpu(facts: Facts, torch: Torch, place: str, work: Work) -> Finding:
         return Finding(name, "pass", detail)
 
     finding = diagnose(facts, name, work.step, f"{work.what} on {device.name} fails")
-    if facts.asked_for_cpu or (facts.unsupported and not facts.targets and not torch.vendor):
+    found = identify(facts, name, work.step)
+    has_no_usable_gpu = facts.unsupported and not facts.targets and not torch.vendor
+    if facts.asked_for_cpu or has_no_usable_gpu or _is_an_intel_mac(facts):
         return finding._replace(status="warn")  # no GPU is expected to work
+    if found and found.failure.harmless:
+        return finding._replace(status="warn")
     if not facts.working:
         return finding
-    found = identify(facts, name, work.step)
     hide_it = _hiding_the_rest(facts, torch)
     if found and found.failure.occupied:
         return finding._replace(status="warn", advice=Advice(f"{found.failure.fix} {hide_it}"))
@@ -71,6 +74,11 @@ def _on_a_gpu(facts: Facts, torch: Torch, place: str, work: Work) -> Finding:
         advice = Advice(f"No one build serves every card. {hide_it}")
         return finding._replace(status="warn", advice=advice)
     return finding
+
+
+def _is_an_intel_mac(facts: Facts) -> bool:
+    """Its torch is built with MPS, which works only on some AMD cards."""
+    return facts.machine.platform == "macos-x86_64"
 
 
 def _a_card_works(facts: Facts) -> bool:
@@ -109,18 +117,21 @@ def _unreached(facts: Facts, torch: Torch, listing: Step, *, explained: bool) ->
         advice = Advice(f"Restart the machine. If the driver then fails {tool} too, reinstall it.")
         return Finding(name, "fail", detail, advice).quoting(listing.last_line)
 
+    if _is_an_intel_mac(facts):
+        return None
+    found = identify(facts, name, listing) if listing.error else None
     if target and target.device == torch.device:
         subject = f"torch cannot reach {target}"
     else:
         # The probes saw none, but a driver that answers with a fault of its own has a GPU.
-        found = identify(facts, name, listing) if listing.error else None
         if not found or found.failure.no_gpu or facts.asked_for_cpu or facts.unsupported:
             return None
         subject = "torch cannot reach the GPU"
     if explained:
         return Finding(name, "skip", f"{subject}, for the reason above.").quoting(listing.last_line)
     listing = listing._replace(error=listing.error or "torch lists no device.")
-    return diagnose(facts, name, listing, subject)
+    finding = diagnose(facts, name, listing, subject)
+    return finding._replace(status="warn") if found and found.failure.harmless else finding
 
 
 def check_compiling(facts: Facts) -> Finding:

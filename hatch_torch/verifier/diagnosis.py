@@ -7,6 +7,7 @@ from hatch_torch.model.backends import toolkit
 from hatch_torch.probe.hidden import in_container
 from hatch_torch.resolve.pinning import Pin
 from hatch_torch.verifier import shadows
+from hatch_torch.verifier.blame import blame_lack, blame_outside, blame_owner, who_raised
 from hatch_torch.verifier.facts import Facts
 from hatch_torch.verifier.faults import together
 from hatch_torch.verifier.findings import OTHER_TORCH, Advice, Finding, Mend, Wanted, listed
@@ -62,22 +63,35 @@ def identify(facts: Facts, name: str, step: Step) -> Recognised | None:
 
 
 def diagnose(facts: Facts, name: str, step: Step, subject: str) -> Finding:
-    found = identify(facts, name, step)
+    """Explain a failed step by the surest evidence that there is."""
+    if blame := blame_outside(facts, step):
+        return blame.as_finding(name, subject)
     culprit = name if name in (*COMPANIONS, TRITON, "numpy") else "torch"
+    found = identify(facts, name, step)
     line = found.line if found else step.last_line
     faults = []
     if not found or found.failure.damage:
         faults = facts.inventory.named_in(line, culprit)
+    # A warning on the way, or an entry that fits many errors, tells less than the traceback.
+    is_a_guess = not found or found.failure.broad or found.line not in (step.error or "")
+    if is_a_guess and not faults and (blame := blame_lack(facts, step)):
+        return blame.as_finding(name, subject)
     if found and found.failure.damage and not faults:
-        faults = facts.inventory.likely_behind(line, culprit)
+        faults = facts.inventory.likely_behind(culprit)
     if faults:
         cause = together(name, faults)
         return Finding(name, "fail", f"{subject}. {cause.detail}", cause.advice).quoting(line)
-    if found:
+    on_a_gpu = name.startswith("compute:") and name != "compute:cpu"
+    blame = blame_owner(facts, step, on_a_gpu=on_a_gpu)
+    if found and not (found.failure.broad and blame):
         advice = Advice(found.failure.fix, _mend(facts, found.failure, culprit))
         return Finding(name, "fail", f"{subject}. {found.failure.cause}", advice).quoting(line)
     whole = f"{step.log}\n{step.error}".strip()
-    return Finding(name, "fail", f"{subject}, with an unknown error:\n{whole}", UNKNOWN)
+    if blame:
+        return blame._replace(line=whole).as_finding(name, subject)
+    owner = who_raised(facts, step)
+    where = f" in {owner}" if owner else ""
+    return Finding(name, "fail", f"{subject}, with an unknown error{where}:\n{whole}", UNKNOWN)
 
 
 def _mend(facts: Facts, failure: Failure, culprit: str) -> Mend | None:

@@ -12,14 +12,17 @@ from hatch_torch.environment import library_names as names
 from hatch_torch.environment.installed_torch import Torch
 from hatch_torch.environment.package import Package
 from hatch_torch.environment.requirements import dependencies_on
-from hatch_torch.model.versions import allows, release
+from hatch_torch.model.backends import cuda_major, toolkit, toolkit_in_file_name
+from hatch_torch.model.versions import allows, dotted, release
 from hatch_torch.verifier import fitting
+from hatch_torch.verifier.blame import blame_lack, blame_outside
 from hatch_torch.verifier.diagnosis import identify
 from hatch_torch.verifier.facts import Facts
 from hatch_torch.verifier.findings import KINDS, Advice, Finding, listed
 from hatch_torch.verifier.fitting import Misfit
 from hatch_torch.verifier.loading import Cause, LoadFailure
 from hatch_torch.verifier.native import code_if_none_runs
+from hatch_torch.verifier.worker import Step
 
 
 class Extensions:
@@ -49,9 +52,11 @@ class Extensions:
         return found or [Finding("extensions", "skip", "No other package is built on this torch.")]
 
     def finding_on(self, package: Package) -> Finding | None:
-        if failure := self.facts.loading.failures.get(package.name):
+        misfit = self._lacks_toolkit(package)
+        if not misfit and (failure := self.facts.loading.failures.get(package.name)):
             return self._does_not_load(package, failure)
-        misfit = self._violates(package) or self._by_the_table(package) or self._lacks_code(package)
+        misfit = misfit or self._violates(package)
+        misfit = misfit or self._by_the_table(package) or self._lacks_code(package)
         if not misfit:
             return None
         return Finding(package.name, "warn", misfit.detail, self._advise(package, misfit))
@@ -63,6 +68,10 @@ class Extensions:
         return fitting.advise(self.facts, self.torch, package, misfit)
 
     def _does_not_load(self, package: Package, failure: LoadFailure) -> Finding:
+        # The import's own error outranks what the libraries suggest.
+        step = failure.imported or Step()
+        if blame := blame_outside(self.facts, step) or blame_lack(self.facts, step):
+            return blame.as_finding(package.name, f"{package} does not import")
         misfit, advice = self._why(package, failure)
         advice = advice or self._advise(package, misfit)
         detail = misfit.detail
@@ -120,6 +129,21 @@ class Extensions:
         packages = listed(fitting.nvidia_packages(libraries, major), most=8)
         return f"install {packages}, and put the libraries' folder on {path} if it is not found."
 
+    def _lacks_toolkit(self, package: Package) -> Misfit | None:
+        """Check a package that has one library for each minor version of CUDA."""
+        torch = self.torch
+        found = {toolkit_in_file_name(file.name) for file in package.libraries}
+        backends = sorted(filter(None, found))
+        if not backends or not cuda_major(torch.backend) or torch.backend in backends:
+            return None
+        known = table.facts_for(package.name, release(package.version))
+        takes_the_nearest = known and not known.toolkits
+        if takes_the_nearest and torch.cuda_major in map(cuda_major, backends):
+            return None
+        has = listed((dotted(toolkit(backend)) for backend in backends), most=len(backends))
+        ours = dotted(toolkit(torch.backend))
+        return Misfit(f"{package} has no library for torch's CUDA {ours}. It has them for {has}.")
+
     def _violates(self, package: Package) -> Misfit | None:
         violated = self.violated.get(package.name)
         return Misfit(f"{violated}.", of_release=True) if violated else None
@@ -138,10 +162,9 @@ class Extensions:
         if not allows(spec := run.stack.get("torch", ""), torch.release):
             detail = f"{package} is built for torch{spec}, not {torch.version}."
             return Misfit(detail, of_release=True)
-        too_old = [card for card in self._cards if card < (run.oldest_card or 0)]
-        if too_old and package.name not in table.OPTIONAL_KERNELS:
-            detail = f"{package} has no code for {self._cards[too_old[0]]}."
-            return Misfit(detail, card=too_old[0])
+        for card, name in self._cards.items():
+            if not run.cards.serves(card, self.facts.machine.platform):
+                return Misfit(f"{package} has no code for {name}.", card=card)
         return None
 
     def _lacks_code(self, package: Package) -> Misfit | None:

@@ -16,6 +16,7 @@ from hatch_torch.environment.package import OwnedFile, Package
 from hatch_torch.environment.requirements import Dependency, dependencies_of, dependencies_on
 from hatch_torch.resolve.pinning import Pin
 from hatch_torch.verifier.findings import Advice, Finding, Mend, Source, Wanted, fix_to, listed
+from hatch_torch.verifier.owners import is_from_pythonpath
 
 FILES, REQUIREMENTS = "files", "requirements"
 
@@ -28,6 +29,10 @@ class Fault(NamedTuple):
     mend: Mend | None
     clues: Sequence[str] = ()  # an error that it causes has one of these words
     is_loss: bool = False  # something is not there at all
+
+    @property
+    def advice(self) -> Advice:
+        return fix_to(self.step, self.mend) if self.mend else Advice(self.step)
 
 
 def together(name: str, faults: Sequence[Fault]) -> Finding:
@@ -94,9 +99,17 @@ class Inventory:
         if is_vendors and package.installer != "conda" and not package.source_url:
             step = "Install this build of torch again, from wherever it came."
             return Fault(FILES, package.name, detail, step, None, clues, is_loss=True)
+        if step_outside := self._step_on_pythonpath(package):
+            return Fault(FILES, package.name, detail, step_outside, None, clues, is_loss=True)
         mend = Mend(reinstall=(package.name,))
         step = f"reinstall {package.name}"
         return Fault(FILES, package.name, detail, step, mend, clues, is_loss=True)
+
+    def _step_on_pythonpath(self, package: Package | None) -> str | None:
+        """Return what to do about a package that PYTHONPATH puts ahead of any install."""
+        if package and is_from_pythonpath(package.site, self.environment):
+            return f"Take {package.site} out of PYTHONPATH, or mend {package.name} there."
+        return None
 
     def _lost_files(self) -> Iterator[Fault]:
         for package, files in ownership.missing_files(self.environment).items():
@@ -109,9 +122,15 @@ class Inventory:
             name, is_loss = dependency.name, dependency.installed is None
             matters = is_loss or dependency.of.name == "torch" or RUNTIMES.fullmatch(name)
             if matters and name != "torch" and not TRITONS.fullmatch(name):
-                step = f"install {name}{dependency.requirement.specifier}"
-                detail, mend = f"{dependency}.", to_meet(dependency)
-                yield Fault(REQUIREMENTS, name, detail, step, mend, [_clue(name)], is_loss)
+                yield self.unmet(dependency)
+
+    def unmet(self, dependency: Dependency) -> Fault:
+        """Return the fault that an unmet requirement is."""
+        name, is_loss = dependency.name, dependency.installed is None
+        step_outside = self._step_on_pythonpath(dependency.installed)
+        step = step_outside or f"install {name}{dependency.requirement.specifier}"
+        mend = None if step_outside else to_meet(dependency)
+        return Fault(REQUIREMENTS, name, f"{dependency}.", step, mend, [_clue(name)], is_loss)
 
     def _twins(self) -> Iterator[Fault]:
         for clash in ownership.clashes(self.environment):
@@ -170,13 +189,9 @@ class Inventory:
             if fault.package == culprit != "torch" or any(c in line.lower() for c in fault.clues)
         ]
 
-    def likely_behind(self, line: str, culprit: str) -> list[Fault]:
+    def likely_behind(self, culprit: str) -> list[Fault]:
         """For an error that only a missing or damaged part can cause, and that names no fault."""
         packages = self.environment.packages
-        if module := re.search(r"No module named '(\w+)", line):
-            for package in packages.values():
-                if package.provides(module[1]):
-                    return [self.damage(package, f"{package} has lost some of its modules.")]
         if culprit != "torch" and culprit in packages:
             unmet = self._unmet(dependencies_of(self.environment, packages[culprit]))
             if losses := [fault for fault in unmet if fault.is_loss]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from hatch_torch.catalog import extensions
+from hatch_torch.catalog.cards import Cards
 from hatch_torch.catalog.extensions import Releases
 from hatch_torch.catalog.stack import COMPANIONS, NO_RELEASE, companion_spec
 from hatch_torch.environment.installed_torch import Torch
@@ -38,7 +39,7 @@ def runs_of(name: str) -> list[Releases]:
     """A CPU flavour, such as fbgemm-gpu-cpu, is released in step with the package itself."""
     in_step = extensions.releases_of(name.removesuffix("-cpu"))
     return extensions.releases_of(name) or [
-        run._replace(cuda=None, oldest_card=None) for run in in_step if "torch" in run.stack
+        run._replace(cuda=None, cards=Cards()) for run in in_step if "torch" in run.stack
     ]
 
 
@@ -61,10 +62,10 @@ def _fitting_run(package: Package, torch: Torch, misfit: Misfit) -> Releases | N
     def fits(run: Releases) -> bool:
         if misfit.of_release and "torch" not in run.stack:
             return False
-        if misfit.card and not (run.oldest_card and run.oldest_card <= misfit.card):
+        if misfit.card and not any(span.holds(misfit.card) for span in run.cards.spans):
             return False
         suits_torch = allows(run.stack.get("torch", ""), torch.release)
-        return suits_torch and run.cuda in (None, torch.cuda_major)
+        return suits_torch and run.runs_with(torch.backend)
 
     others = [run for run in runs_of(package.name) if run != run_holding(package)]
     return next(filter(fits, reversed(others)), None)

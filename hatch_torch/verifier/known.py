@@ -25,6 +25,8 @@ class Failure(NamedTuple):
     linux_only: bool = False
     mend: Literal["build", "package", "companion", "numpy"] | None = None
     damage: bool = False
+    broad: bool = False
+    harmless: bool = False
     no_gpu: bool = False
     occupied: bool = False
     no_code: bool = False

@@ -154,9 +154,12 @@ class _Loader:
         lacking = {library: self._lacking(library, in_wheels) for library in native.libraries}
         if usable := [library for library, lacks in lacking.items() if not lacks]:
             return usable, None
-        nearest = min(
-            lacking, key=lambda lib: (self.torch.device not in lib.devices, len(lacking[lib]))
-        )
+
+        def distance(library: Library) -> tuple[bool, bool, int]:
+            other_major = self.torch.cuda_major not in names.cuda_majors(library.needs)
+            return self.torch.device not in library.devices, other_major, len(lacking[library])
+
+        nearest = min(lacking, key=distance)
         return [], LoadFailure(Cause.LACKS_LIBRARIES, nearest, lacks=lacking[nearest])
 
     def opened_by_name(self, found: list[NativePackage]) -> dict[str, LoadFailure]:

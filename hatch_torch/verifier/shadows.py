@@ -11,6 +11,7 @@ from pathlib import Path
 
 from hatch_torch.verifier.facts import Facts
 from hatch_torch.verifier.findings import Advice, Finding, listed
+from hatch_torch.verifier.owners import pythonpath
 
 _BUNDLED = ("torch/lib/lib*.so*", "nvidia/*/lib/lib*.so*", "_rocm_sdk_*/lib/lib*.so*")
 # Intel's wheels put theirs in <prefix>/lib.
@@ -31,14 +32,15 @@ def modules(facts: Facts) -> Finding | None:
         if replaces_one or broke_the_import:
             detail = f"{entry} is imported in place of the real {name}."
             advice = Advice(f"Rename {entry.name}, or run from another folder.")
+            if entry.parent in pythonpath():
+                advice = Advice(f"Take {entry.parent} out of PYTHONPATH, or rename {entry.name}.")
             return Finding("import", "fail", detail, advice)
     return None
 
 
 def _modules_ahead_of_the_environment() -> Iterator[tuple[Path, Path]]:
     """Each module or package in this folder or on PYTHONPATH, and the file that it runs."""
-    folders = [".", *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
-    for folder in filter(os.path.isdir, folders):
+    for folder in filter(os.path.isdir, [Path(), *pythonpath()]):
         for entry in sorted(Path(os.path.abspath(folder)).iterdir()):
             source = entry if entry.suffix == ".py" else entry / "__init__.py"
             if os.path.isfile(source):

@@ -14,6 +14,7 @@ from hatch_torch.verifier.worker import Step, Worker
 
 _INTEGRATED = re.compile(r"Radeon(\(TM\))? (\d+M )?Graphics|Intel\S* (UHD|Iris|Graphics|Arc\S* Gr)")
 _COMPILING_PATIENCE = 5
+_FIRST_KERNEL_PATIENCE = 3  # a driver may first compile PTX, and MIOpen its convolutions
 
 
 class Device(NamedTuple):
@@ -96,7 +97,7 @@ def _try_devices(worker: Worker, trial: Trial) -> None:
 
 
 def _work_on(worker: Worker, trial: Trial, place: str, device: Device) -> Work:
-    work = Work(worker.run(child.compute, place))
+    work = Work(worker.run(child.compute, place, patience=_FIRST_KERNEL_PATIENCE))
     for precision in device.half_precisions:
         if not work.step.error:
             work = Work(worker.run(child.compute_in_half, place, precision), f"Work in {precision}")

@@ -41,7 +41,7 @@ FLAGS = {
 CHOICE = "backend torch index device env reasons warnings ruled_out"
 KEYS = {
     "detect": "format os arch python libc nvidia_driver wsl rosetta gpus_hidden gpus",
-    "explain --offline": f"{CHOICE} holds machine",
+    "explain --offline": f"{CHOICE} holds machine tables",
     "libtorch --offline": f"{CHOICE} url commands cmake_prefix_path installed_prefix_path",
     "builds --offline": "gpu builds",
     "inspect torch.whl": "torch device sass ptx partial",

@@ -27,9 +27,11 @@ def check_on(box, site):
 
 
 def test_a_vendors_build_passes_on_every_device_though_tf32_would_round(check_on):
+    """Nor does a gradient with stride 0 fail it, or a second GPU in MIG mode."""
     old_card = {"name": "GTX 1080", "arch": "6.1", "fault": "no", "only_in": "bfloat16"}
-    checks = check_on("rtx3090", [RTX_3090, old_card], "--require", "cuda")
-    assert alarms(checks) == {}
+    gpus = [RTX_3090, old_card, {**RTX_3090, "in_mig": True}]
+    checks = check_on("rtx3090", gpus, "--require", "cuda")
+    assert (alarms(checks), "compute:cuda:2" in checks) == ({}, False)
     assert "vendor CUDA build" in checks["build"]["detail"]
     assert checks["compute:cuda:0"]["detail"].endswith("in float16 and bfloat16.")
     assert checks["compute:cuda:1"]["detail"].endswith("in float16.")

@@ -2,7 +2,8 @@
 
 Appended to torch/__init__.py. PRETEND is a JSON list of the GPUs. Each has a `name` and an `arch`,
 and may have a `fault`: an error's text, "abort" or "wrong". With `only_in`, that needs a precision.
-With `spoils_all`, it shows on every GPU for as long as this one is visible.
+With `spoils_all`, it shows on every GPU for as long as this one is visible. With `in_mig`,
+it is counted only until the driver starts.
 """
 
 
@@ -40,6 +41,17 @@ def _pretend():
         rounds = hasattr(image, "is_on_a_gpu") and torch.backends.cudnn.allow_tf32
         return real_conv2d(image, kernel) * (1 + 2**-7 * rounds)
 
+    def matmul(left, right):
+        """As MPS does, it gets the backward pass wrong for a gradient with stride 0."""
+        product = left.mm(right)
+        if hasattr(left, "is_on_a_gpu") and product.requires_grad:
+            product.register_hook(lambda gradient: gradient * (0 not in gradient.stride()))
+        return product
+
+    def name(number):
+        gpus[:] = [gpu for gpu in gpus if not gpu.get("in_mig")]
+        return gpus[number]["name"]
+
     def properties(number):
         arch = gpus[number]["arch"]
         major, _, minor = arch.partition(".")
@@ -48,8 +60,9 @@ def _pretend():
         return SimpleNamespace(major=whole(major), minor=whole(minor))
 
     torch.Tensor.to, torch.nn.functional.conv2d = to, conv2d
+    torch.Tensor.__matmul__ = matmul
     torch.cuda.device_count = lambda: len(gpus)
-    torch.cuda.get_device_name = lambda number: gpus[number]["name"]
+    torch.cuda.get_device_name = name
     torch.cuda.get_device_properties = properties
 
 

@@ -171,7 +171,7 @@ def test_a_crash_in_one_companion_does_not_hide_the_next(put):
     put("torchvision", "0.25.0+cpu", "import ctypes; ctypes.string_at(0)")
     put("torchaudio", "2.10.0+cpu")
     found = checks(static=True)
-    assert re.search("(?s)unknown error.*torchvision.*SIGSEGV", found["torchvision"].detail)
+    assert re.search("(?s)arises in torchvision 0.25.0.*SIGSEGV", found["torchvision"].detail)
     assert found["torchaudio"].status == "pass"
 
 

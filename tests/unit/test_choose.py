@@ -71,6 +71,43 @@ def test_a_rule(machine, label, warning):
     assert warning in " ".join(choice.warnings) if warning else not choice.warnings
 
 
+@pytest.mark.parametrize(
+    ("card", "torch", "label", "warning"),
+    [
+        ("8.9", "==2.0.1", "2.0.1+cu118", None),
+        ("8.6", "==2.0.1", "2.0.1+cu117", None),
+        ("10.3", "==2.8.0", "2.8.0+cu129", None),
+        ("10.3", "==2.7.1", "2.7.1+cu128", "CUDA 12.8 is older than"),
+    ],
+)
+def test_a_toolkit_older_than_the_card_is_a_last_resort(card, torch, label, warning):
+    choice = choose(linux(card, driver="580", python="3.11"), torch, offline=True)
+    assert choice.label == label
+    assert warning in " ".join(choice.warnings) if warning else not choice.warnings
+
+
+@pytest.mark.parametrize(
+    ("machine", "pin", "backend"),
+    [
+        ("rtx3090", "2.5.1+cu118", "cu118"),
+        ("rtx3090", "2.5.1+cpu", "cu124"),
+        ("rtx5090", "2.7.1+cu118", "cu128"),
+    ],
+)
+def test_a_pinned_build_is_kept_if_it_runs(cli, machine, pin, backend):
+    printed = cli("explain", "--offline", "--json", "--torch", f"=={pin}", machine=machine)[1]
+    assert json.loads(printed.out)["backend"] == backend
+
+
+def test_windows_on_arm_is_pointed_to_nvidias_own_build():
+    machine = linux("12.1", driver="615")._replace(os="windows", arch="aarch64", libc=None)
+    builds = [build.published() for build in catalog.index_builds(machine.platform)]
+    choice = selection.choose(machine, Request(), builds)
+    assert (choice.backend, "NVIDIA's own torch" in choice.warnings[0]) == ("cpu", True)
+    with pytest.raises(HatchTorchError, match="NVIDIA's own torch"):
+        choose(machine, offline=True)  # where no build for the CPU is known either
+
+
 def a_build(backend, code, ptx=(), version="2.12.0"):
     return catalog.Build(release(version), backend, "linux-x86_64", ["3.12"], code=code, ptx=ptx)
 

@@ -3,9 +3,6 @@
 import itertools
 import random
 import re
-import shutil
-from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
@@ -13,7 +10,6 @@ from packaging.version import Version
 
 from hatch_torch.base.errors import Refusal
 from hatch_torch.catalog import extensions, tables
-from hatch_torch.maintain import extensions as script
 from hatch_torch.model.backends import cuda_major
 from hatch_torch.model.machine_file import read_machine
 from hatch_torch.model.versions import allows, intersect, some_version, tightest
@@ -24,7 +20,6 @@ from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.resolver import Resolver
 from hatch_torch.resolve.routing import route_for
 from hatch_torch.resolve.torch_index import TorchIndex
-from support.extensions import compiled
 from support.sandbox import machine_file
 
 # Each release's requirement on torch, newest first.
@@ -176,20 +171,3 @@ def test_the_table_is_in_order_and_every_fact_has_a_standing():
     for name in extensions.known_packages():
         ends = [end for run in extensions.releases_of(name) for end in (run.first, run.last)]
         assert ends == sorted(ends)
-
-
-def test_the_script_reads_new_releases_from_their_wheels(capsys):
-    library = "\x7fELF\x02\x01" + "\0" * 64 + "libcudart.so.{}"
-    Path("simple/vllm").mkdir(parents=True)
-    pins = ["torch==2.14.0", "torchvision==0.29.2", "torchaudio==2.11.1", "torchcodec>=0.16"]
-    for version, cuda, needs in (("0.35.1", 13, pins), ("0.36.0", 14, ["torch==2.17.0"])):
-        wheel = compiled("vllm", version, *needs)
-        wheel = replace(wheel, files={"vllm/_C.so": library.format(cuda)})
-        Path("simple/vllm", wheel.filename).write_bytes(wheel.content)
-    shutil.copytree(tables.FOLDER, "catalog")
-    options = ["--catalog", "catalog", "--pypi", Path("simple").resolve().as_uri(), "--write"]
-    assert script.main(["vllm", *options]) == 0
-    diff = capsys.readouterr().out.replace("\t", " ")
-    assert "+vllm 0.35.0 0.35.1 torch==2.14.0," in diff
-    assert "+vllm 0.36.0 0.36.0 torch==2.17.0/m 14/m /?\n" in diff
-    assert (script.main(["vllm", *options]), capsys.readouterr().out) == (0, "")

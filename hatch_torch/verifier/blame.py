@@ -1,0 +1,287 @@
+"""Work out from a traceback whose code failed and what it lacked, whatever the message says."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import sys
+from typing import NamedTuple
+
+from hatch_torch.catalog.stack import COMPANIONS
+from hatch_torch.environment import library_names
+from hatch_torch.environment.package import Package
+from hatch_torch.environment.requirements import dependencies_of
+from hatch_torch.model.versions import numbers
+from hatch_torch.verifier import child
+from hatch_torch.verifier.facts import Facts
+from hatch_torch.verifier.faults import Fault
+from hatch_torch.verifier.findings import Advice, Finding
+from hatch_torch.verifier.fitting import Misfit, advise
+from hatch_torch.verifier.owners import (
+    Owner,
+    find_file_owner,
+    find_module_owner,
+    is_from_pythonpath,
+)
+from hatch_torch.verifier.tracebacks import Raised, exceptions_in
+from hatch_torch.verifier.worker import Step
+
+# The standard modules that old packages still import, and the Python that dropped each.
+_DROPPED_IN = {
+    **dict.fromkeys(("asyncore", "distutils", "imp"), (3, 12)),
+    **dict.fromkeys(("aifc", "audioop", "cgi", "imghdr", "lib2to3", "pipes", "sunau"), (3, 13)),
+}
+# Parts of torch's own runtime, which a package should have brought.
+_FROM_A_WHEEL = re.compile(r"lib(cu|nv|shm|torch|mkl|roc|hip|hsa|ur_|umf|pti|ccl|caffe2)")
+_SYSTEM_STEPS = {
+    errno.EACCES: "Give this user access to that path, or run as one who has it.",
+    errno.EPERM: "Give this user access to that path, or run outside the sandbox.",
+    errno.EROFS: "Point HOME and TMPDIR at a folder that can be written.",
+    errno.ENOSPC: "Free some disk space, or point TMPDIR at another disk.",
+    errno.EDQUOT: "Free some of your disk quota, or point TMPDIR at another disk.",
+    errno.EMFILE: "Raise `ulimit -n`.",
+    errno.EIO: "Check the disk or the network mount that holds that path.",
+    errno.ESTALE: "Check the network mount that holds that path.",
+}
+# The variables that torch and its libraries parse, and whose value an error may quote.
+_SETTING = re.compile(
+    r"_?(PY)?TORCH|(OMP|KMP|MKL|OPENBLAS|CUDA|CUBLAS|CUDNN|HIP|HSA|MIOPEN|TRITON)_"
+)
+_RUNTIME_ERROR = re.compile(
+    r"\b(CUDA|HIP|HSA|SYCL|UR|Metal|MPS|NVML|cuda[A-Z]\w+|cu[A-Z]\w+)(\b|_)"
+)
+
+
+class Blame(NamedTuple):
+    cause: str
+    advice: Advice
+    line: str = ""  # of the error, which bears it out
+
+    def as_finding(self, name: str, subject: str) -> Finding:
+        return Finding(name, "fail", f"{subject}. {self.cause}", self.advice).quoting(self.line)
+
+
+def blame_outside(facts: Facts, step: Step) -> Blame | None:
+    """Find a cause that no install can mend: the interpreter, or a folder on PYTHONPATH."""
+    for raised in exceptions_in(step):
+        failure = _Failure(facts, raised)
+        if blame := failure.on_pythonpath() or failure.on_the_interpreter():
+            return blame._replace(line=raised.line)
+        if raised.lacked_module:
+            break  # what came before it was an attempt that the code expected to fail
+    return None
+
+
+def blame_lack(facts: Facts, step: Step) -> Blame | None:
+    """Find the module, the name or the system library that some package did not get."""
+    for raised in exceptions_in(step):
+        failure = _Failure(facts, raised)
+        if blame := failure.on_a_module() or failure.on_a_name() or failure.on_a_library():
+            return blame._replace(line=raised.line)
+    return None
+
+
+def blame_owner(facts: Facts, step: Step, *, on_a_gpu: bool) -> Blame | None:
+    """Name whoever failed, for an error that nothing else explains."""
+    failures = [_Failure(facts, raised) for raised in exceptions_in(step)]
+    for failure in failures:
+        if blame := failure.on_a_variable(step.log) or failure.on_the_system():
+            return blame._replace(line=failure.raised.line)
+    for failure in failures:
+        by_the_driver = failure.on_the_driver() if on_a_gpu else None
+        if blame := failure.on_its_own_code() or by_the_driver:
+            return blame._replace(line=failure.raised.line)
+    return None
+
+
+def who_raised(facts: Facts, step: Step) -> Owner | None:
+    """Return the owner of the code that was running when a step failed."""
+    return next((_Failure(facts, raised).running for raised in exceptions_in(step)), None)
+
+
+def _blame_fault(fault: Fault) -> Blame:
+    return Blame(fault.detail, fault.advice)
+
+
+class _Failure:
+    """One exception, and the owners of the code that it passed through."""
+
+    def __init__(self, facts: Facts, raised: Raised) -> None:
+        self.facts, self.raised, self.environment = facts, raised, facts.environment
+        files = [file for file in raised.files if file != child.__file__]
+        self.frames = self._owners(files)
+        # The standard library mostly fails on behalf of its caller.
+        self.running = next((owner for owner in self.frames if not owner.is_python), None)
+        lacked = raised.lacked_name.module if raised.lacked_name else raised.lacked_module
+        self.provider = find_module_owner(lacked, self.environment) if lacked else None
+        self.python = f"Python {self.environment.python}"
+
+    def _owners(self, files: list[str]) -> list[Owner]:
+        return list(filter(None, (find_file_owner(file, self.environment) for file in files)))
+
+    def on_pythonpath(self) -> Blame | None:
+        torch = self.facts.torch
+        suspects = [self.provider, *self._owners(self.raised.libraries), self.running]
+        for owner in filter(None, suspects):
+            if not is_from_pythonpath(owner.folder, self.environment):
+                continue
+            # Some containers and cluster modules supply all of torch that way, on purpose.
+            if torch and torch.folder.parent == owner.folder:
+                continue
+            cause = f"{owner.module} is taken from {owner.folder}, which is on PYTHONPATH."
+            return Blame(cause, Advice(f"Take {owner.folder} out of PYTHONPATH."))
+        return None
+
+    def on_the_interpreter(self) -> Blame | None:
+        raised, module = self.raised, (self.raised.lacked_module or "").partition(".")[0]
+        if module in _DROPPED_IN and numbers(self.environment.python) >= _DROPPED_IN[module]:
+            return self._for_another_python(module)
+        innermost = self.frames[0] if self.frames else None
+        is_in_python = innermost and innermost.is_python and innermost.module != "importlib"
+        if module in sys.stdlib_module_names and not (
+            self.provider and not self.provider.is_python
+        ):
+            cause = f"This {self.python} was built or packaged without {raised.lacked_module}."
+        elif raised.is_of_an_import and is_in_python and not raised.lacked_module:
+            cause = f"{innermost} does not load, so this {self.python} is itself broken."
+        else:
+            return None
+        step = (
+            "Make the environment anew with a complete Python, such as one from `uv python "
+            "install`. If you built this one, install the library that it lacks, with its "
+            "headers, and build it again."
+        )
+        return Blame(f"{cause} No package is at fault.", Advice(step))
+
+    def _for_another_python(self, lacked: str) -> Blame:
+        user = self.running
+        cause = f"{user or 'It'} uses {lacked}, which {self.python} does not have."
+        name = user.name if user else "it"
+        return Blame(cause, Advice(f"Install a release of {name} that supports {self.python}."))
+
+    def on_a_module(self) -> Blame | None:
+        module, user = self.raised.lacked_module, self.running
+        if not module or not user:
+            return None
+        if self.provider:
+            return self._lacks_part(module, user, self.provider)
+        top = module.partition(".")[0]
+        for package in self.environment.packages.values():
+            if package.provides(top):
+                return self._damaged(package, f"{package} has lost some of its modules.")
+        if unmet := self._unmet(user, None):
+            return unmet
+        if top == "pkg_resources":
+            step = f"Install 'setuptools<81', or a release of {user.name} that does without it."
+        else:
+            step = f"Install the package that has the module {top}."
+        return Blame(f"{user} imports {top}, and no package here has it.", Advice(step))
+
+    def on_a_name(self) -> Blame | None:
+        lacked, user = self.raised.lacked_name, self.running
+        if not lacked or not user:
+            return None
+        if self.provider and not self.provider.is_python:
+            return self._lacks_part(str(lacked), user, self.provider)
+        if lacked.module.partition(".")[0] in sys.stdlib_module_names:
+            return self._for_another_python(str(lacked))
+        return self._left_over(lacked.module.partition(".")[0])
+
+    def _left_over(self, module: str) -> Blame | None:
+        """An uninstall can leave a bare folder, which then imports as an empty module."""
+        for package in self.environment.packages.values():
+            if package.provides(module):
+                return self._damaged(package, f"{package} has lost some of its modules.")
+        for folder in filter(None, self.environment.paths):
+            if os.path.isdir(path := os.path.join(folder, module)):
+                cause = f"{path} is an empty remnant of a package, and imports as {module}."
+                return Blame(cause, Advice(f"Delete that folder, and install {module} if needed."))
+        return None
+
+    def _lacks_part(self, part: str, user: Owner, provider: Owner) -> Blame | None:
+        """`user` wanted a module or a name that the installed `provider` does not have."""
+        package, torch = provider.package, self.facts.torch
+        if not package:
+            cause = f"{provider} belongs to no installed package, and lacks {part}."
+            return Blame(cause, Advice(f"Delete or rename it, and install {provider.module}."))
+        if unmet := self._unmet(user, package):
+            return unmet
+        if user.package is package:
+            return self._damaged(package, f"{package} lacks its own {part}.")
+        cause = f"{user} uses {part}, which {package} does not have."
+        if package.name == "torch" and torch and user.package:
+            misfit = Misfit(cause, of_release=True)
+            return Blame(cause, advise(self.facts, torch, user.package, misfit))
+        if self.raised.lacked_module and package.provides(part.replace(".", "/")):
+            return self._damaged(package, f"{package} has lost some of its modules.")
+        step = f"Install a release of {package.name} that has it, or another of {user.name}."
+        return Blame(cause, Advice(step))
+
+    def _unmet(self, user: Owner, provider: Package | None) -> Blame | None:
+        """Find a requirement of `user` that `provider` fails, or with None, that nothing meets."""
+        needs = dependencies_of(self.environment, user.package) if user.package else []
+        unmet = [need for need in needs if need.installed is provider and not need.is_met]
+        unmet = [need for need in unmet if need.name != "torch"]
+        if not unmet:
+            return None
+        module = (self.raised.lacked_module or "").partition(".")[0].replace("_", "-")
+        need = next((need for need in unmet if need.name == module), unmet[0])
+        return _blame_fault(self.facts.inventory.unmet(need))
+
+    def _damaged(self, package: Package, detail: str) -> Blame | None:
+        return _blame_fault(self.facts.inventory.damage(package, detail))
+
+    def on_a_library(self) -> Blame | None:
+        library = self.raised.lacked_library
+        if not library or library_names.is_of_the_stack(library) or _FROM_A_WHEEL.match(library):
+            return None
+        for package in self.environment.packages.values():
+            if any(file.name == library for file in package.libraries):
+                return None
+        cause = f"{self.running or 'It'} needs {library}, which the system should supply."
+        return Blame(cause, Advice(f"Install the system package that has {library}."))
+
+    def on_a_variable(self, log: str) -> Blame | None:
+        """Find a variable that is set here, and that the error names or quotes."""
+        text = self.raised.message if self.raised.kind else log
+        words = set(re.findall(r"[\w.+-]*\w", text))
+        for name, value in sorted(self.facts.system.env.items()):
+            if not _SETTING.match(name) or "VISIBLE_DEVICES" in name:
+                continue
+            parts = re.findall(r"[A-Za-z]\w+_\w+", value) if "/" not in value else []
+            is_quoted = len(value) > 1 and f"'{value}'" in text
+            if name in words or is_quoted or words.intersection(parts):
+                cause = f"The error points to {name}, which is set to {value!r}."
+                return Blame(cause, Advice(f"Correct or unset {name}."))
+        return None
+
+    def on_the_system(self) -> Blame | None:
+        for number, step in _SYSTEM_STEPS.items():
+            if os.strerror(number) in self.raised.message:
+                cause = f"The system refused {self.running or 'torch'}: {os.strerror(number)}."
+                return Blame(cause, Advice(step))
+        return None
+
+    def on_its_own_code(self) -> Blame | None:
+        """Name a package other than torch, in whose code the error arose."""
+        owner = self.running
+        if not owner or owner.name == "torch":
+            return None
+        if not owner.package:
+            cause = f"The error arises in {owner}, which belongs to no installed package."
+            return Blame(cause, Advice("Delete or rename it."))
+        for user in self.frames:
+            if user.package is not owner.package and (unmet := self._unmet(user, owner.package)):
+                return unmet
+        cause = f"The error arises in {owner}, and not in torch."
+        step = f"Reinstall {owner.name}. If that does not help, install a release of it that "
+        beside = " and this torch" if owner.name in COMPANIONS else ""
+        return Blame(cause, Advice(f"{step}supports {self.python}{beside}."))
+
+    def on_the_driver(self) -> Blame | None:
+        if not _RUNTIME_ERROR.search(self.raised.line):
+            return None
+        cause = "The error comes from the GPU's driver or runtime, and not from a package."
+        step = "Restart the machine. If the error stays, update the driver, and read its log."
+        return Blame(cause, Advice(step))
