@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -68,7 +69,7 @@ def _demand(package: Dependency, machine: Machine) -> Demand:
         return Demand(package, tie, cuda=cuda_major(package.backend or ""))
     run = extensions.facts_for(package.name, version) if version else None
     if not run or not version:
-        return Demand(package, cuda=_cuda_by_pin(package, machine))
+        return Demand(package, cuda=_cuda_by_name(package) or _cuda_by_pin(package, machine))
 
     tie = "" if "torch" in package.stack else run.stack.get("torch", "")
     if version <= run.last:
@@ -80,6 +81,12 @@ def _demand(package: Dependency, machine: Machine) -> Demand:
 
 def _from_card(oldest_card: int | None) -> Cards:
     return Cards((Span(oldest_card, None),)) if oldest_card else Cards()
+
+
+def _cuda_by_name(package: Dependency) -> int | None:
+    """Read the major from a name such as tensorrt-cu12. NVIDIA's runtime comes with torch."""
+    found = re.search(r"-cu(?:da)?(1\d)[\dx]?(-|$)", package.name)
+    return int(found[1]) if found and not package.name.startswith("nvidia-") else None
 
 
 def _cuda_by_pin(package: Dependency, machine: Machine) -> int | None:

@@ -13,10 +13,10 @@ from hatch_torch.environment import library_names
 from hatch_torch.environment.package import Package
 from hatch_torch.environment.requirements import dependencies_of
 from hatch_torch.model.versions import numbers
-from hatch_torch.verifier import child
+from hatch_torch.verifier import child, variables
 from hatch_torch.verifier.facts import Facts
 from hatch_torch.verifier.faults import Fault
-from hatch_torch.verifier.findings import Advice, Finding
+from hatch_torch.verifier.findings import Advice, Finding, listed
 from hatch_torch.verifier.fitting import Misfit, advise
 from hatch_torch.verifier.owners import (
     Owner,
@@ -44,13 +44,12 @@ _SYSTEM_STEPS = {
     errno.EIO: "Check the disk or the network mount that holds that path.",
     errno.ESTALE: "Check the network mount that holds that path.",
 }
-# The variables that torch and its libraries parse, and whose value an error may quote.
-_SETTING = re.compile(
-    r"_?(PY)?TORCH|(OMP|KMP|MKL|OPENBLAS|CUDA|CUBLAS|CUDNN|HIP|HSA|MIOPEN|TRITON)_"
-)
-_RUNTIME_ERROR = re.compile(
-    r"\b(CUDA|HIP|HSA|SYCL|UR|Metal|MPS|NVML|cuda[A-Z]\w+|cu[A-Z]\w+)(\b|_)"
-)
+_RUNTIMES = {
+    "cuda": "NVIDIA's driver or libraries",
+    "rocm": "AMD's driver or ROCm's libraries",
+    "xpu": "Intel's driver or runtime",
+    "mps": "Metal, the driver that comes with macOS",
+}
 
 
 class Blame(NamedTuple):
@@ -74,11 +73,36 @@ def blame_outside(facts: Facts, step: Step) -> Blame | None:
 
 
 def blame_lack(facts: Facts, step: Step) -> Blame | None:
-    """Find the module, the name or the system library that some package did not get."""
+    """Find the module, the name, the library or the access that some package did not get."""
+    rules = (
+        _Failure.on_a_leftover,
+        _Failure.on_a_module,
+        _Failure.on_a_name,
+        _Failure.on_the_system,
+        _Failure.on_a_library,
+    )
     for raised in exceptions_in(step):
         failure = _Failure(facts, raised)
-        if blame := failure.on_a_module() or failure.on_a_name() or failure.on_a_library():
-            return blame._replace(line=raised.line)
+        for rule in rules:
+            if blame := rule(failure):
+                return blame._replace(line=raised.line)
+    return None
+
+
+def blame_variable(facts: Facts, step: Step) -> Blame | None:
+    """Find a variable without which the step works, or else one that the error quotes."""
+    if names := step.works_without:
+        cause = f"It works without {listed(names)}, which this environment sets."
+        return Blame(cause, Advice(f"Correct or unset {listed(names)}."), step.last_line)
+    text = step.log if step.died else "\n".join(r.message for r in exceptions_in(step))
+    words = set(re.findall(r"\w+", text))
+    for name, value in variables.suspects(facts.system.env).items():
+        if name.startswith(("LD_", "DYLD_")):  # a message may name these only as a hint
+            continue
+        keys = re.findall(r"[a-z]+_\w+", value) if os.sep not in value else []
+        if name in words or (len(value) > 5 and value in text) or words.intersection(keys):
+            cause = f"The error points to {name}, which is set to {value!r}."
+            return Blame(cause, Advice(f"Correct or unset {name}."), step.last_line)
     return None
 
 
@@ -86,13 +110,23 @@ def blame_owner(facts: Facts, step: Step, *, on_a_gpu: bool) -> Blame | None:
     """Name whoever failed, for an error that nothing else explains."""
     failures = [_Failure(facts, raised) for raised in exceptions_in(step)]
     for failure in failures:
-        if blame := failure.on_a_variable(step.log) or failure.on_the_system():
-            return blame._replace(line=failure.raised.line)
+        if blame := failure.on_its_own_code():
+            return blame
+    if on_a_gpu:
+        return _blame_the_runtime(facts)
     for failure in failures:
-        by_the_driver = failure.on_the_driver() if on_a_gpu else None
-        if blame := failure.on_its_own_code() or by_the_driver:
-            return blame._replace(line=failure.raised.line)
+        if blame := failure.on_a_changed_file() or failure.on_a_request_to_the_system():
+            return blame
     return None
+
+
+def _blame_the_runtime(facts: Facts) -> Blame:
+    """torch has imported by now, so what fails only on a GPU fails beneath it."""
+    runtime = _RUNTIMES.get(facts.torch.device if facts.torch else "", _RUNTIMES["mps"])
+    step = "Restart the machine. If the error stays, update the driver, or try another torch."
+    if names := variables.suspects(facts.system.env):
+        step = f"Check {listed(names)}. {step}"
+    return Blame(f"The error comes from {runtime}, beneath torch.", Advice(step))
 
 
 def who_raised(facts: Facts, step: Step) -> Owner | None:
@@ -204,7 +238,7 @@ class _Failure:
         package, torch = provider.package, self.facts.torch
         if not package:
             cause = f"{provider} belongs to no installed package, and lacks {part}."
-            return Blame(cause, Advice(f"Delete or rename it, and install {provider.module}."))
+            return Blame(cause, Advice(f"Move it out of {provider.folder}, and install it anew."))
         if unmet := self._unmet(user, package):
             return unmet
         if user.package is package:
@@ -242,19 +276,30 @@ class _Failure:
         cause = f"{self.running or 'It'} needs {library}, which the system should supply."
         return Blame(cause, Advice(f"Install the system package that has {library}."))
 
-    def on_a_variable(self, log: str) -> Blame | None:
-        """Find a variable that is set here, and that the error names or quotes."""
-        text = self.raised.message if self.raised.kind else log
-        words = set(re.findall(r"[\w.+-]*\w", text))
-        for name, value in sorted(self.facts.system.env.items()):
-            if not _SETTING.match(name) or "VISIBLE_DEVICES" in name:
-                continue
-            parts = re.findall(r"[A-Za-z]\w+_\w+", value) if "/" not in value else []
-            is_quoted = len(value) > 1 and f"'{value}'" in text
-            if name in words or is_quoted or words.intersection(parts):
-                cause = f"The error points to {name}, which is set to {value!r}."
-                return Blame(cause, Advice(f"Correct or unset {name}."))
+    def on_a_leftover(self) -> Blame | None:
+        """A file that an older release left behind, and that no reinstall removes."""
+        if not self.raised.is_of_an_import and self.raised.kind != "OSError":
+            return None
+        for owner in [*self._owners(self.raised.libraries), *filter(None, [self.running])]:
+            if owner.is_left_over():
+                cause = f"{owner.file} is left over from another install, and no part of {owner}."
+                step = f"Uninstall {owner.name}, delete {owner.folder / owner.module}, and install"
+                return Blame(cause, Advice(f"{step} it again."))
         return None
+
+    def on_a_changed_file(self) -> Blame | None:
+        owner = self.running
+        if owner and owner.package and owner.has_changed():
+            file = owner.file.relative_to(owner.folder)
+            return self._damaged(owner.package, f"{owner} has a changed or damaged {file}.")
+        return None
+
+    def on_a_request_to_the_system(self) -> Blame | None:
+        if not re.match(r"\[(Errno|WinError) ", self.raised.message):
+            return None
+        cause = f"The operating system turned down a request from {self.running or 'torch'}."
+        step = "Check the path that the error names, and this user's limits and permissions."
+        return Blame(cause, Advice(step))
 
     def on_the_system(self) -> Blame | None:
         for number, step in _SYSTEM_STEPS.items():
@@ -270,18 +315,13 @@ class _Failure:
             return None
         if not owner.package:
             cause = f"The error arises in {owner}, which belongs to no installed package."
-            return Blame(cause, Advice("Delete or rename it."))
+            return Blame(cause, Advice(f"Correct it, or move it out of {owner.folder}."))
         for user in self.frames:
             if user.package is not owner.package and (unmet := self._unmet(user, owner.package)):
                 return unmet
+        if changed := self.on_a_changed_file():
+            return changed
         cause = f"The error arises in {owner}, and not in torch."
         step = f"Reinstall {owner.name}. If that does not help, install a release of it that "
         beside = " and this torch" if owner.name in COMPANIONS else ""
         return Blame(cause, Advice(f"{step}supports {self.python}{beside}."))
-
-    def on_the_driver(self) -> Blame | None:
-        if not _RUNTIME_ERROR.search(self.raised.line):
-            return None
-        cause = "The error comes from the GPU's driver or runtime, and not from a package."
-        step = "Restart the machine. If the error stays, update the driver, and read its log."
-        return Blame(cause, Advice(step))

@@ -6,8 +6,14 @@ from hatch_torch.catalog.stack import COMPANIONS, TRITON, predates_numpy_2
 from hatch_torch.model.backends import toolkit
 from hatch_torch.probe.hidden import in_container
 from hatch_torch.resolve.pinning import Pin
-from hatch_torch.verifier import shadows
-from hatch_torch.verifier.blame import blame_lack, blame_outside, blame_owner, who_raised
+from hatch_torch.verifier import shadows, variables
+from hatch_torch.verifier.blame import (
+    blame_lack,
+    blame_outside,
+    blame_owner,
+    blame_variable,
+    who_raised,
+)
 from hatch_torch.verifier.facts import Facts
 from hatch_torch.verifier.faults import together
 from hatch_torch.verifier.findings import OTHER_TORCH, Advice, Finding, Mend, Wanted, listed
@@ -36,9 +42,11 @@ def _circumstances(facts: Facts, name: str) -> dict[str, str]:
         found["system-cudnn"] = folder
     if step := shadows.step_against_compat(facts):
         found["compat"] = step
+    if names := [name for name in variables.suspects(facts.system.env) if "ALLOC_CONF" in name]:
+        found["allocator-set"] = listed(names)
     if not torch:
         return found
-    found[torch.device] = ""
+    found[torch.device] = found[f"torch-{torch.public}"] = ""
     if " " in str(torch.folder):
         found["space-in-path"] = facts.environment.prefix
     if torch.vendor and not facts.is_condas:
@@ -76,20 +84,25 @@ def diagnose(facts: Facts, name: str, step: Step, subject: str) -> Finding:
     is_a_guess = not found or found.failure.broad or found.line not in (step.error or "")
     if is_a_guess and not faults and (blame := blame_lack(facts, step)):
         return blame.as_finding(name, subject)
+    # A trial that succeeded outweighs any entry, unless that names the same variable and more.
+    told = found.failure.fix if found else ""
+    is_news = not all(variable in told for variable in step.works_without)
+    if (is_news or not found) and (blame := blame_variable(facts, step)):
+        return blame.as_finding(name, subject)
     if found and found.failure.damage and not faults:
         faults = facts.inventory.likely_behind(culprit)
     if faults:
         cause = together(name, faults)
         return Finding(name, "fail", f"{subject}. {cause.detail}", cause.advice).quoting(line)
-    on_a_gpu = name.startswith("compute:") and name != "compute:cpu"
-    blame = blame_owner(facts, step, on_a_gpu=on_a_gpu)
-    if found and not (found.failure.broad and blame):
+    owner = who_raised(facts, step)
+    is_anothers = owner is not None and owner.name not in ("torch", culprit)
+    if found and not (found.failure.broad and is_anothers):
         advice = Advice(found.failure.fix, _mend(facts, found.failure, culprit))
         return Finding(name, "fail", f"{subject}. {found.failure.cause}", advice).quoting(line)
     whole = f"{step.log}\n{step.error}".strip()
-    if blame:
+    on_a_gpu = name.startswith("compute:") and name != "compute:cpu"
+    if blame := blame_owner(facts, step, on_a_gpu=on_a_gpu):
         return blame._replace(line=whole).as_finding(name, subject)
-    owner = who_raised(facts, step)
     where = f" in {owner}" if owner else ""
     return Finding(name, "fail", f"{subject}, with an unknown error{where}:\n{whole}", UNKNOWN)
 

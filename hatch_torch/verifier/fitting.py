@@ -65,7 +65,8 @@ def _fitting_run(package: Package, torch: Torch, misfit: Misfit) -> Releases | N
         if misfit.card and not any(span.holds(misfit.card) for span in run.cards.spans):
             return False
         suits_torch = allows(run.stack.get("torch", ""), torch.release)
-        return suits_torch and run.runs_with(torch.backend)
+        needs_no_kernels = misfit.of_release and package.name in extensions.OPTIONAL_KERNELS
+        return suits_torch and (needs_no_kernels or run.runs_with(torch.backend))
 
     others = [run for run in runs_of(package.name) if run != run_holding(package)]
     return next(filter(fits, reversed(others)), None)

@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
+from hatch_torch.environment import ownership
 from hatch_torch.environment.environment import Environment
-from hatch_torch.environment.package import Package
+from hatch_torch.environment.package import OwnedFile, Package
 
 
 class Owner(NamedTuple):
+    file: Path
     folder: Path  # the entry of sys.path that holds the file
     module: str  # the top-level one
     package: Package | None  # None if no installer put it there
@@ -22,6 +24,28 @@ class Owner(NamedTuple):
     @property
     def name(self) -> str:
         return self.package.name if self.package else self.module
+
+    def _as_recorded(self) -> OwnedFile | None:
+        entry = self.file.relative_to(self.folder).as_posix()
+        for path in (self.package.distribution.files if self.package else None) or ():
+            if path.as_posix() == entry:
+                return OwnedFile(entry, str(self.file), "", path.size)
+        return None
+
+    @property
+    def _has_a_record(self) -> bool:
+        """conda and Linux distributions change files after the record is written."""
+        package = self.package
+        return bool(package and package.installer in ("uv", "pip", "") and package.key_files)
+
+    def is_left_over(self) -> bool:
+        """Return whether the file lies among a package's, though that did not install it."""
+        return self._has_a_record and self.file.exists() and not self._as_recorded()
+
+    def has_changed(self) -> bool:
+        """Return whether the file differs from the one that its package installed."""
+        recorded = self._as_recorded() if self._has_a_record else None
+        return bool(recorded and ownership.has_changed(recorded))
 
     def __str__(self) -> str:
         if self.is_python:
@@ -55,7 +79,7 @@ def find_file_owner(path: str, environment: Environment) -> Owner | None:
     providers = [p for p in here if p.provides(module) or p.name == canonicalize_name(module)]
     # Several packages share a folder such as nvidia/.
     exact = [p for p in providers if any(Path(owned.path) == file for owned in p.key_files)]
-    return Owner(folder, module, next(iter(exact or providers), None), is_python)
+    return Owner(file, folder, module, next(iter(exact or providers), None), is_python)
 
 
 def find_module_owner(module: str, environment: Environment) -> Owner | None:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from hatch_torch.catalog.gpus import AMD_INTEGRATED
 from hatch_torch.catalog.stack import COMPANIONS, TRITON
 from hatch_torch.verifier import child
+from hatch_torch.verifier.variables import find_culprit
 from hatch_torch.verifier.worker import Step, Worker
 
 _INTEGRATED = re.compile(r"Radeon(\(TM\))? (\d+M )?Graphics|Intel\S* (UHD|Iris|Graphics|Arc\S* Gr)")
@@ -66,7 +68,7 @@ class Trial:
 
 
 def try_torch(worker: Worker, *, static: bool) -> Trial:
-    trial = Trial(worker.import_torch())
+    trial = Trial(find_culprit(worker, worker.import_torch(), worker.import_torch))
     if trial.torch.error:
         return trial
     for name in worker.run(child.importable, ["numpy", *COMPANIONS, TRITON]).value or ():
@@ -81,7 +83,8 @@ def try_torch(worker: Worker, *, static: bool) -> Trial:
 
 
 def _try_devices(worker: Worker, trial: Trial) -> None:
-    trial.listing = worker.run(child.list_devices)
+    list_devices = partial(worker.run, child.list_devices)
+    trial.listing = find_culprit(worker, list_devices(), list_devices)
     if trial.driver_is_stuck:
         return
     trial.devices = {place: Device(**found) for place, found in (trial.listing.value or {}).items()}
@@ -92,6 +95,11 @@ def _try_devices(worker: Worker, trial: Trial) -> None:
         trial.work[place] = _work_on(worker, trial, place, device)
     if not trial.working:
         _try_amd_cards_alone(worker, trial)
+    if trial.devices and not trial.working:
+        place, device = next(iter(trial.devices.items()))
+        work = trial.work[place]
+        step = find_culprit(worker, work.step, lambda: _work_on(worker, trial, place, device).step)
+        trial.work[place] = work._replace(step=step)
     if not any(work.step.error for work in trial.work.values()):
         trial.loaded_libraries = worker.run(child.loaded_libraries).value
 

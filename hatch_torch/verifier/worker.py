@@ -22,6 +22,7 @@ _MOST_LOG_BYTES = 2**20
 logger = logging.getLogger(__name__)
 
 Progress = Callable[[str], None]
+Variables = Mapping[str, str | None]  # None unsets one
 
 
 class Step(NamedTuple):
@@ -30,6 +31,7 @@ class Step(NamedTuple):
     log: str = ""  # what it printed, warnings included
     died: bool = False  # the process crashed or hung
     hung: bool = False
+    works_without: tuple[str, ...] = ()  # the variables whose absence cures it
 
     @property
     def last_line(self) -> str:
@@ -48,12 +50,13 @@ def _ending(code: int | None, waited: float) -> str:
 class _Process:
     """Spoken to through files, since a pipe can block and a hung grandchild keeps one open."""
 
-    def __init__(self, interpreter: str, folder: Path, variables: Mapping[str, str]) -> None:
+    def __init__(self, interpreter: str, folder: Path, variables: Variables) -> None:
         self._tasks, self._answers, self._log = (
             (folder / name).open(mode, buffering=0)
             for name, mode in ((child.TASKS, "wb"), (child.ANSWERS, "w+b"), (child.LOG, "w+b"))
         )
-        env = {**os.environ, "PYTHONIOENCODING": "utf-8:replace", **variables}
+        wanted = {**os.environ, "PYTHONIOENCODING": "utf-8:replace", **variables}
+        env = {name: value for name, value in wanted.items() if value is not None}
         self._child = Child([interpreter, "-u", child.__file__, str(folder)], env)
         self.is_alive = True
 
@@ -113,7 +116,7 @@ class Worker:
     def scratch(self) -> str:
         return self._scratch.name
 
-    def _start(self, variables: Mapping[str, str]) -> None:
+    def _start(self, variables: Variables) -> None:
         folder = Path(tempfile.mkdtemp(dir=self.scratch))
         self._process = _Process(self._environment.interpreter, folder, variables)
         self._process.send(child.import_torch, self._environment.paths)
@@ -149,6 +152,6 @@ class Worker:
         if self._process.is_alive:
             self._process.stop()
 
-    def restart_with(self, variables: Mapping[str, str]) -> None:
+    def restart_with(self, variables: Variables) -> None:
         self.retire()
         self._start(variables)

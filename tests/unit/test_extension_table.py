@@ -92,7 +92,7 @@ def test_a_floor_that_a_package_does_not_declare_holds_it_back():
 
 
 def test_a_release_before_the_table_is_unknown():
-    assert extensions.facts_for("onnxruntime-gpu", Version("1.14.0")) is None
+    assert extensions.facts_for("onnxruntime-gpu", Version("1.11.0")) is None
 
 
 @pytest.mark.parametrize(
