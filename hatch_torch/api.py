@@ -35,7 +35,7 @@ def verify(
     static: bool = False,
     python: str | os.PathLike[str] | None = None,
 ) -> Report:
-    """Run the `verify-torch` checklist. `python` is an interpreter or an environment's folder."""
+    """Run the `verify-torch` checklist. `python` is an interpreter, a venv or a script."""
     from hatch_torch.environment.discover import find_environment
     from hatch_torch.verifier.checklist import examine
 
@@ -43,11 +43,12 @@ def verify(
     return examine(environment, require=require, static=static).report
 
 
-def ensure(torch: str = "", *, require: str | None = None) -> Report:
+def ensure(torch: str = "", *requirements: str, require: str | None = None) -> Report:
     """Give this Python a torch that fits the machine and the specifier `torch`, and check it.
 
-    Call it before importing torch. A failed install is a failed check in the Report.
+    Further `requirements`, such as "torchvision", are installed with it. Call it before importing
+    torch. A failed install is a failed check in the Report.
     """
     from hatch_torch.install import ensuring
 
-    return ensuring.ensure(torch, require)
+    return ensuring.ensure(torch, requirements, require)

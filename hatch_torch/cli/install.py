@@ -15,8 +15,9 @@ from hatch_torch.install.destination import check_destination, is_externally_man
 from hatch_torch.install.installation import Installed
 from hatch_torch.install.plan import InstallPlan
 from hatch_torch.model.results import PYPI, Report
+from hatch_torch.project.install_request import InstallRequest
 from hatch_torch.project.settings import load_settings
-from hatch_torch.project.wishlist import InstallRequest, gather
+from hatch_torch.project.wishlist import gather
 
 
 def _announce(environment: Environment, request: InstallRequest, plan: InstallPlan) -> None:

@@ -8,19 +8,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from hatch_torch.base import processes
 from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.files import read_text
+from hatch_torch.environment import scripts
 from hatch_torch.environment.environment import Environment, FoundAs
 from hatch_torch.environment.installed_torch import find_torch
 
 # conda puts python.exe at the top on Windows.
 _INTERPRETERS = ("Scripts/python.exe", "python.exe") if os.name == "nt" else ("bin/python",)
+_POETRY_SECONDS = 30
 
 
 def find_environment(python: str | None = None) -> Environment:
-    """The one that `python` names: an interpreter, its name on PATH, or an environment's folder.
+    """Return the environment that `python` names, or else the one that the user works in.
 
-    With none named, our own if it has torch; or else the active one, or the nearest `.venv`;
-    or else our own after all.
+    `python` is an interpreter, its name on PATH, an environment's folder or a script. With none
+    named, our own environment counts if it has torch. Then come the active one, the nearest
+    project's, and for a tool the `python` on PATH.
     """
     if python is not None:
         return replace(Environment.of(_named_interpreter(python)), found_as=FoundAs.NAMED)
@@ -34,14 +39,37 @@ def find_environment(python: str | None = None) -> Environment:
             return own
         if interpreter := _interpreter_in(folder):
             return replace(Environment.of(interpreter), found_as=found_as)
+        if (folder / "pyvenv.cfg").is_file():
+            raise HatchTorchError(
+                f"The Python of the environment {folder} is gone, as after an upgrade or a move. "
+                "Make that environment again, or name another with --python."
+            )
+    if (own.belongs_to_a_tool or own.is_temporary) and (interpreter := _python_on_path(own)):
+        return replace(Environment.of(interpreter), found_as=FoundAs.ON_PATH)
     return own
 
 
+def project_environment(root: Path) -> Path:
+    """Return the folder that `uv sync` fills for the workspace at `root`. It may not exist yet."""
+    return _followed(root / (os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv"))
+
+
+def _followed(venv: Path) -> Path:
+    """A .venv may be a text file that names the environment (PEP 832)."""
+    return venv.parent / read_text(venv).strip() if venv.is_file() else venv
+
+
 def _has_torch_of_its_own(environment: Environment) -> bool:
-    torch, beneath = find_torch(environment), environment.extends
-    if torch and beneath:
-        return not torch.folder.resolve().is_relative_to(beneath.resolve())
-    return torch is not None
+    """Not a torch that it only sees, on PYTHONPATH or in the environment that it extends."""
+    torch = find_torch(environment)
+    if torch is None:
+        return False
+    folder = torch.folder.resolve()
+    if environment.extends and folder.is_relative_to(environment.extends.resolve()):
+        return False
+    lent = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    is_lent = folder.parent in (Path(place).resolve() for place in lent)
+    return not is_lent or folder.is_relative_to(Path(environment.prefix).resolve())
 
 
 def _candidates(own: Environment) -> Iterator[tuple[Path, FoundAs]]:
@@ -56,11 +84,50 @@ def _candidates(own: Environment) -> Iterator[tuple[Path, FoundAs]]:
         yield Path(conda), FoundAs.ACTIVE
     here = Path.cwd()
     for folder in (here, *here.parents):
-        if (folder / "pyproject.toml").is_file() and os.environ.get("UV_PROJECT_ENVIRONMENT"):
-            yield folder / os.environ["UV_PROJECT_ENVIRONMENT"], FoundAs.NEAREST
-        yield folder / ".venv", FoundAs.NEAREST
+        for environment in _environments_of(folder):
+            yield environment, FoundAs.NEAREST
     if conda:
         yield Path(conda), FoundAs.ACTIVE
+
+
+def _environments_of(project: Path) -> Iterator[Path]:
+    """List the places where each tool keeps a project's environment."""
+    if os.path.isfile(project / "pyproject.toml"):
+        yield project_environment(project)
+    if os.path.isfile(project / ".pdm-python"):
+        yield _prefix_of(project / read_text(project / ".pdm-python").strip())
+    venv = project / ".venv"
+    if os.path.isfile(venv) and not os.path.isdir(_followed(venv)):
+        raise HatchTorchError(
+            f"{venv} names an environment that is not there. Correct that file, or name an "
+            "environment with --python."
+        )
+    if os.path.exists(venv):
+        yield _followed(venv)
+    for name in ("venv", "env"):
+        if os.path.isfile(project / name / "pyvenv.cfg"):
+            yield project / name
+    if os.path.isdir(project / ".pixi"):
+        yield project / ".pixi" / "envs" / "default"
+    if os.path.isfile(project / "poetry.lock") and (poetry := shutil.which("poetry")):
+        # Only Poetry knows which of the environments in its cache is in use.
+        command = [poetry, "env", "info", "--path"]
+        result = processes.capture(command, cwd=project, seconds=_POETRY_SECONDS)
+        if not result.returncode and result.stdout.strip():
+            yield Path(result.stdout.strip().splitlines()[-1])
+
+
+def _prefix_of(interpreter: Path) -> Path:
+    folder = interpreter.parent
+    return folder.parent if folder.name in ("bin", "Scripts") else folder
+
+
+def _python_on_path(own: Environment) -> str | None:
+    """Find what `python` starts in the user's shell. uvx puts its own environment before that."""
+    folders = [f for f in os.get_exec_path() if f and not own.is_at(_prefix_of(Path(f, "python")))]
+    path = os.pathsep.join(folders)
+    found = shutil.which("python", path=path) or shutil.which("python3", path=path)
+    return os.path.abspath(found) if found else None
 
 
 def _interpreter_in(folder: Path) -> str | None:
@@ -70,15 +137,19 @@ def _interpreter_in(folder: Path) -> str | None:
 
 
 def _named_interpreter(python: str) -> str:
-    path = os.path.expanduser(python)
-    if os.path.isdir(path):
-        if found := _interpreter_in(Path(path)) or _interpreter_in(Path(path, ".venv")):
+    path = Path(os.path.expanduser(python))
+    if path.suffix.lower() in (".py", ".pyw") and path.is_file():
+        return scripts.last_interpreter(path)
+    if path.name == ".venv":
+        path = _followed(path)
+    if python and path.is_dir():
+        if found := _interpreter_in(path) or _interpreter_in(_followed(path / ".venv")):
             return found
         raise HatchTorchError(
             f"The folder {python} has no working {_INTERPRETERS[0]}. "
             "Name an interpreter, or an environment's folder such as .venv."
         )
-    if found := path if os.path.isfile(path) else shutil.which(path):
+    if found := str(path) if path.is_file() else shutil.which(python):
         return os.path.abspath(found)
     raise HatchTorchError(
         f"There is no Python at {python!r}. "

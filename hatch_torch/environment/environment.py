@@ -32,6 +32,7 @@ class FoundAs(enum.Enum):
     NAMED = "as named"
     ACTIVE = "the active environment"
     NEAREST = "the nearest project's"
+    ON_PATH = "that of the `python` on PATH"
     EXTENDED = "which `uv run --with` extends"
 
 
@@ -126,8 +127,8 @@ class Environment:
 
     @property
     def is_temporary(self) -> bool:
-        """Made by `uvx`, `uv run --with` or `pipx run`, in their caches."""
+        """Made by `uvx`, `uv run` or `pipx run`, in their caches."""
         folder = Path(self.prefix).resolve().parent
-        by_uv = bool(re.fullmatch(r"(archive|builds)-v\d+", folder.name))
+        by_uv = bool(re.fullmatch(r"(archive|builds|environments)-v\d+", folder.name))
         by_pipx = self.belongs_to_a_tool and (folder / "CACHEDIR.TAG").exists()
         return by_uv or by_pipx or self.extends is not None

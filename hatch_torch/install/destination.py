@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.variables import is_set
+from hatch_torch.environment.discover import project_environment
 from hatch_torch.environment.environment import Environment, FoundAs
 from hatch_torch.project.locate import find_project
 
@@ -55,11 +56,10 @@ def is_externally_managed(environment: Environment) -> bool:
 
 
 def uv_project_of(environment: Environment) -> Project | None:
-    """The one whose `uv sync` writes to this environment."""
-    name = os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv"
+    """Return the project whose `uv sync` writes to this environment."""
     for folder in (Path.cwd(), Path(environment.prefix).parent):
         project = _uv_project_at(folder)
-        if project and environment.is_at(project.workspace.root / name):
+        if project and environment.is_at(project_environment(project.workspace.root)):
             return project
     return None
 

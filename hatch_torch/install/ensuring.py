@@ -4,18 +4,24 @@ from __future__ import annotations
 
 import importlib
 import os
+import re
 import sys
+from collections.abc import Sequence
 
 from hatch_torch.base.errors import HatchTorchError, suggest
 from hatch_torch.base.log import redacted
 from hatch_torch.environment.environment import Environment
-from hatch_torch.environment.installed_torch import find_torch
+from hatch_torch.environment.installed_torch import find_torch, has_foreign_label
 from hatch_torch.install import exclusive, quick_check, unfinished
 from hatch_torch.install.installed import InstalledPackages
+from hatch_torch.model.needs import name_of
 from hatch_torch.model.results import Check, Report
 from hatch_torch.model.versions import typed_specifier, without_local
+from hatch_torch.project.install_request import InstallRequest
+from hatch_torch.project.installer_settings import InstallerSettings
+from hatch_torch.project.requirements_file import Entry
 from hatch_torch.project.settings import load_settings
-from hatch_torch.project.wishlist import InstallRequest, gather
+from hatch_torch.project.wishlist import build_request, gather
 from hatch_torch.verifier import build, checklist, host
 from hatch_torch.verifier.facts import Facts
 from hatch_torch.verifier.findings import Finding
@@ -23,15 +29,21 @@ from hatch_torch.verifier.findings import Finding
 _RESTART = "Restart Python (in a notebook, the kernel), and call ensure() before importing torch."
 
 
-def ensure(torch: str, require: str | None) -> Report:
+def ensure(torch: str, others: Sequence[str], require: str | None) -> Report:
     if require not in (None, *checklist.REQUIREMENTS):
         hint = suggest(str(require), checklist.REQUIREMENTS)
         raise HatchTorchError(f"Cannot require {require!r}. {hint}")
     if getattr(sys, "frozen", False):  # where sys.executable would start the app again
         raise HatchTorchError("A frozen app cannot install packages. Bundle torch with it.")
     environment = Environment.current()
-    wanted = f"torch{without_local(typed_specifier(torch))}"
-    request = gather(environment, load_settings(), [wanted])
+    if (
+        re.match(r"[A-Za-z]", torch.strip()) and name_of(torch) != "torch"
+    ):  # as ensure("torchvision")
+        torch, others = "", [torch, *others]
+    wanted = [_torch_requirement(torch), *others]
+    # The installer's settings are read only if it has to run.
+    entries = [Entry(text.strip(), "ensure()") for text in wanted]
+    request = build_request(entries, [], environment, load_settings(), InstallerSettings(None))
 
     with exclusive.locked(environment, shared=True, on_wait=_say):
         check = QuickCheck(request, require)
@@ -40,13 +52,22 @@ def ensure(torch: str, require: str | None) -> Report:
         with exclusive.locked(environment, on_wait=_say):
             check = QuickCheck(request, require)  # another process may have seen to it
             if check.needs_an_install:
-                problem = _install(check.facts, request)
+                problem = _install(check.facts, wanted)
                 check = QuickCheck(request, require, has_tried=True)
     report = check.report or checklist.examine(check.facts.environment, require=require).report
     problem = problem or _another_is_imported(check.facts.environment)
     if problem is None:
         return report
     return Report(f"FAILED: {problem.detail.splitlines()[0]}", (problem, *report.checks))
+
+
+def _torch_requirement(typed: str) -> str:
+    spec = typed_specifier(typed)
+    return f"torch{spec if has_foreign_label(spec) else without_local(spec)}"
+
+
+class _InUse(Exception):
+    """torch would have to be replaced while this process has it loaded."""
 
 
 class QuickCheck:
@@ -89,13 +110,16 @@ def _required(facts: Facts, kind: str | None) -> list[Finding]:
     return [Finding("require", "fail", f"The build is for no {kind} device that is here.")]
 
 
-def _install(facts: Facts, request: InstallRequest) -> Check | None:
+def _install(facts: Facts, wanted: Sequence[str]) -> Check | None:
     """Install the request, and return the failure if there is one."""
     from hatch_torch.install import destination, installation  # most calls never get here
     from hatch_torch.install.plan import InstallPlan
     from hatch_torch.project.lock import Lock
 
     def announce(plan: InstallPlan) -> None:
+        changes_torch = plan.choice or "torch" in plan.reinstall
+        if changes_torch and sys.platform == "win32" and "torch" in sys.modules:
+            raise _InUse  # which keeps its files from going
         chosen = [f"Installing torch {plan.choice.label}."] if plan.choice else []
         for line in (*plan.notes, *chosen, *plan.warnings):
             _say(line)
@@ -103,13 +127,14 @@ def _install(facts: Facts, request: InstallRequest) -> Check | None:
     environment = facts.environment
     project = destination.uv_project_of(environment)
     if project and Lock(project.lock_path).is_needed("torch"):
-        detail = f"torch must change, and {project.lock_path} would change it back."
+        detail = f"The packages must change, and {project.lock_path} would change them back."
         return Check("install", "fail", detail, f"Run {destination.how_to_sync(project)}.")
-    if sys.platform == "win32" and "torch" in sys.modules:  # which keeps its files from going
-        return Check("restart", "fail", "torch must change, and is in use.", _RESTART)
     step = "Correct that, and try again."
     try:
+        request = gather(environment, load_settings(), wanted)
         status = installation.install(request, environment, load_settings(), announce).status
+    except _InUse:
+        return Check("restart", "fail", "torch must change, and is in use.", _RESTART)
     except HatchTorchError as error:
         return Check("install", "fail", redacted(str(error)), step)
     detail = f"The installer failed with status {status}. What it printed says why."

@@ -12,8 +12,8 @@ from hatch_torch.index.wheels import File
 from hatch_torch.install.plan import InstallPlan
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.versions import allows
+from hatch_torch.project.install_request import InstallRequest
 from hatch_torch.project.requested import RequestedPackage
-from hatch_torch.project.wishlist import InstallRequest
 from hatch_torch.resolve.graph.types import Graph
 from hatch_torch.resolve.pinning import Pin
 
@@ -55,6 +55,21 @@ def check_against_the_index(package: RequestedPackage, file: File) -> None:
             "is none of those given. It has changed, or they are another platform's. If you trust "
             "it, export or compile the file again."
         )
+
+
+def libraries_to_keep(
+    request: InstallRequest, pins: dict[str, Pin] | None
+) -> list[RequestedPackage]:
+    """Return a frozen list's hashed libraries, unless the pins are for another build of torch."""
+    lines = [package for package in request.packages if package.name == "torch"]
+    if pins and not all(are_for(line, pins["torch"]) for line in lines):
+        return []
+    libraries = []
+    for package in request.left_to_torch:
+        has_a_source = package.has_own_source or package.name in (pins or ())
+        if package.entry.hashes and (has_a_source or not INDEX_ONLY.fullmatch(package.name)):
+            libraries.append(package)
+    return libraries
 
 
 def require_them_all(plan: InstallPlan) -> None:

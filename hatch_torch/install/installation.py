@@ -7,16 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.errors import HatchTorchError, Refusal
 from hatch_torch.environment.environment import Environment
 from hatch_torch.install import unfinished
 from hatch_torch.install.actions import run_all
 from hatch_torch.install.installers import installer_for
+from hatch_torch.install.nearest import find_nearest, with_releases
 from hatch_torch.install.plan import InstallPlan
 from hatch_torch.install.planner import Planner
 from hatch_torch.model.backends import from_local
+from hatch_torch.project.install_request import InstallRequest
 from hatch_torch.project.settings import Settings
-from hatch_torch.project.wishlist import InstallRequest
 from hatch_torch.resolve.of_wishlist import machine_for
 from hatch_torch.resolve.pinning import Pin
 
@@ -33,7 +34,20 @@ class Installed(NamedTuple):
 def _plan(request: InstallRequest, environment: Environment, settings: Settings) -> InstallPlan:
     request.installer.check_destination()
     machine = machine_for(environment, settings)
-    return Planner(request, environment, settings, machine).plan_install()
+    try:
+        return Planner(request, environment, settings, machine).plan_install()
+    except Refusal as refusal:
+        specs = find_nearest(request, environment, settings, machine)
+        if specs is None:
+            raise
+        nearest = " with ".join(name + spec for name, spec in specs.items())
+        if not request.takes_the_nearest:
+            raise Refusal(
+                f"{refusal}\nThe nearest that can be installed here is {nearest}."
+            ) from None
+    plan = Planner(with_releases(request, specs), environment, settings, machine).plan_install()
+    plan.notes.insert(0, f"What was asked for cannot be had here, so this is {nearest}.")
+    return plan
 
 
 def rehearse(
@@ -83,13 +97,13 @@ def install(
 def _clear_leftovers(done: Installed, request: InstallRequest, settings: Settings) -> Installed:
     from hatch_torch.install.leftovers import plan_for_leftovers  # with the verifier
 
-    # The same indexes hold. The user's hashes have been checked, and cover no reinstall.
-    options = [option for option in request.options if option.flag != "--require-hashes"]
-    repair = replace(request, packages=[], left_to_torch=[], options=options)
+    repair = replace(request, packages=[], left_to_torch=[])  # the same indexes hold
     asked_for = {*done.plan.install, *(package.name for package in done.plan.required)}
     plan = plan_for_leftovers(done.environment, repair, settings, asked_for)
     if plan.installs_nothing:
         return done._replace(other_damage=plan.warnings)
+    plan.hashes = {package.name: package.entry.hashes for package in done.plan.requested}
+    plan.hashes.update(done.plan.hashes)
     status = run_all(
         installer_for(done.environment, repair, offline=settings.offline).actions(plan)
     )
@@ -105,13 +119,14 @@ def _check_what_is_imported(plan: InstallPlan, environment: Environment) -> None
             raise HatchTorchError(
                 f"The installer succeeded, but {environment.interpreter} cannot import torch. "
                 "Look in the installer's settings for one that leaves torch out or puts it "
-                "elsewhere, such as `exclude-dependencies`."
+                "elsewhere."
             )
         return
     if not (pin or plan.kept):  # torch was not ours to choose
         return
     origin = Path(environment.origins["torch"])
-    if origin.parent.resolve() != (package.site / "torch").resolve() and package.provides("torch"):
+    is_in_place = package.provides("torch") and not package.is_from_a_source_tree
+    if is_in_place and origin.parent.resolve() != (package.site / "torch").resolve():
         raise _hidden_by(origin)
     if pin and not _is_the_pinned_build(package.version, pin, plan):
         if not package.site.resolve().is_relative_to(Path(environment.prefix).resolve()):
@@ -119,7 +134,7 @@ def _check_what_is_imported(plan: InstallPlan, environment: Environment) -> None
         wanted = plan.choice.label if plan.choice else pin.spec.lstrip("=")
         raise HatchTorchError(
             f"The installer put in torch {package.version}, and not {wanted}. Look in its settings "
-            "for one that decides on torch, such as `override-dependencies`, and remove that."
+            "for one that decides on torch, and remove that."
         )
 
 

@@ -12,7 +12,7 @@ from hatch_torch.environment.environment import Environment
 from hatch_torch.environment.installed_torch import Torch
 from hatch_torch.environment.ownership import missing_files
 from hatch_torch.model.versions import allows, intersect, release
-from hatch_torch.project.wishlist import InstallRequest
+from hatch_torch.project.install_request import InstallRequest
 
 
 class InstalledPackages:
@@ -44,7 +44,8 @@ class InstalledPackages:
 
         Only the installer can tell that of a folder or a URL.
         """
-        if request.other_inputs or any(package.has_own_source for package in request.packages):
+        is_by_name = (p.requirement and not p.requirement.url for p in request.packages)
+        if request.other_inputs or not all(is_by_name):
             return False
         limits: dict[str, str] = {}
         for package in request.constraints:

@@ -16,8 +16,8 @@ from hatch_torch.environment.environment import Environment
 from hatch_torch.install.actions import Action, Command, ScratchFiles
 from hatch_torch.install.plan import InstallPlan
 from hatch_torch.install.twins import disown_shared_files
+from hatch_torch.project.install_request import InstallRequest
 from hatch_torch.project.requirements_file import Entry
-from hatch_torch.project.wishlist import InstallRequest
 from hatch_torch.resolve.pinning import Pin
 from hatch_torch.uv.runner import Uv
 
@@ -148,6 +148,9 @@ class UvPip(_PipInterface):
         command += self._install_arguments(plan, files, with_hashes=True)
         if plan.hidden and plan.with_dependencies:
             command += self.request.installer.exclusion_options(files.add("skip.txt", plan.hidden))
+        # An override replaces every requirement on its name, so the pin has to be one too.
+        if pins := [pin for name, pin in plan.pins.items() if name in self.request.overridden]:
+            command += self.request.installer.override_options(files.add("overrides.txt", pins))
         return [self._action(command, files), *removal]
 
 

@@ -19,9 +19,10 @@ from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.catalog.extensions import ON_TORCH_INDEX
 from hatch_torch.catalog.stack import INDEX_ONLY, STACK, TRITONS
 from hatch_torch.environment.environment import Environment
+from hatch_torch.environment.scripts import cache_folder, interpreter_note
 from hatch_torch.install.plan import InstallPlan
 from hatch_torch.install.planner import Planner
-from hatch_torch.install.run_context import Answer, RunContext, cache_folder
+from hatch_torch.install.run_context import Answer, RunContext
 from hatch_torch.install.script import Script, as_list
 from hatch_torch.model.needs import name_of
 from hatch_torch.project import stale, uv_config
@@ -33,8 +34,11 @@ from hatch_torch.uv.arguments import Effect
 from hatch_torch.uv.runner import UvError
 
 _LAUNCH = """
-import os, subprocess, sys
+import contextlib, os, subprocess, sys
 
+if sys.argv[1:2] != ["-c"]:  # which is our own look at the environment
+    with contextlib.suppress(OSError), open({note!r}, "w", encoding="utf-8") as note:
+        note.write(sys.executable)
 for name, value in {variables!r}.items():
     os.environ.setdefault(name, value)
 command = [sys.executable, *sys.argv[1:]]
@@ -82,7 +86,10 @@ class Launcher:
         self.context.say(f"Chose torch {plan.choice.label}. {plan.choice.reasons[0]}")
         metadata = self._pinned_metadata(table, plan)
         metadata["requires-python"] = f"=={environment.python.rstrip('t')}.*"
-        return _header(metadata) + _LAUNCH.format(variables=plan.choice.env), plan.is_settled
+        code = _LAUNCH.format(
+            variables=plan.choice.env, note=str(interpreter_note(self.script.path))
+        )
+        return _header(metadata) + code, plan.is_settled
 
     def _portable_table(self) -> dict[str, Any]:
         """Return [tool.uv] with absolute paths, and no route to one machine's build of torch."""
@@ -117,14 +124,8 @@ class Launcher:
     def _plan(self, environment: Environment, table: dict[str, Any]) -> InstallPlan:
         place = self.script.path.name
         sourced = self._sourced_dependencies(table)
-        overrides = [t for t in table.get("override-dependencies", []) if name_of(t) in STACK]
-        overridden = set(map(name_of, overrides))
-        entries = [
-            Entry(name_of(text) if name_of(text) in overridden else text, place)
-            for text in self.script.dependencies
-            if text not in sourced
-        ]
-        for text in (*table.get("constraint-dependencies", []), *overrides):
+        entries = [Entry(text, place) for text in self.script.dependencies if text not in sourced]
+        for text in table.get("constraint-dependencies", []):
             entries.append(Entry(text, place, is_constraint=True))
 
         installer = self.context.resolver_settings(table)

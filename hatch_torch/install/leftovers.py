@@ -8,8 +8,8 @@ from hatch_torch.install.plan import InstallPlan
 from hatch_torch.install.planner import Planner
 from hatch_torch.install.quick_check import static_facts
 from hatch_torch.project import stale
+from hatch_torch.project.install_request import InstallRequest
 from hatch_torch.project.settings import Settings
-from hatch_torch.project.wishlist import InstallRequest
 from hatch_torch.verifier.faults import FILES
 from hatch_torch.verifier.findings import Mend
 

@@ -27,7 +27,7 @@ from hatch_torch.resolve.stack import StackFiles
 _WELL_KNOWN = re.compile(
     r"filelock|fsspec|jinja2|markupsafe|mpmath|networkx|numpy|pillow|setuptools|sympy"
     r"|typing-extensions|onnxruntime(-(directml|gpu|migraphx|openvino|rocm))?"
-    r"|cupy(-cuda\d+x|-rocm-\d+-\d+)?|faiss-(cpu|gpu)"
+    r"|cupy(-cuda\d+x|-rocm-\d+-\d+)?|faiss-(cpu|gpu)|fbgemm-gpu-(cpu|genai)"
 )
 
 
@@ -133,7 +133,11 @@ def unknown_origin(what: str) -> HatchTorchError:
 
 
 def _is_in_the_catalog(name: str) -> bool:
-    if name in (*STACK, *extensions.ON_TORCH_INDEX) or extensions.releases_of(name):
+    if name in (
+        *STACK,
+        *extensions.ON_TORCH_INDEX,
+        *extensions.PUBLISHED_ELSEWHERE,
+    ) or extensions.releases_of(name):
         return True
     patterns = (TRITONS, INDEX_ONLY, _WELL_KNOWN)
     return stale.is_brought_by_torch(name) or any(pattern.fullmatch(name) for pattern in patterns)

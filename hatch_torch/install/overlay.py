@@ -124,7 +124,8 @@ class Overlay:
 
     def _answer(self) -> Answer:
         base, required, variables, may_be_kept = self.base, [], {}, True
-        if base.torch and has_foreign_label(base.torch):
+        is_no_release = not re.fullmatch(r"[\d.]+(\+.+)?", base.torch or "")
+        if base.torch and (is_no_release or has_foreign_label(base.torch)):
             limits = [f"torch @ {base.torch_url}" if base.torch_url else f"torch=={base.torch}"]
         else:
             plan = self._with_the_same_torch() or self._plan(self.settings)

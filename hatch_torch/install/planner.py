@@ -8,21 +8,21 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from hatch_torch.base.errors import HatchTorchError, Refusal
-from hatch_torch.catalog.stack import COMPANIONS, INDEX_ONLY, STACK, TRITON, TRITONS, companion_spec
+from hatch_torch.catalog.stack import COMPANIONS, STACK, TRITONS, companion_spec
 from hatch_torch.environment.environment import Environment
 from hatch_torch.environment.installed_torch import Torch, find_torch, has_foreign_label
 from hatch_torch.install import hashes
 from hatch_torch.install.installed import InstalledPackages
 from hatch_torch.install.installers import installer_for
 from hatch_torch.install.libraries import pin_gpu_libraries
+from hatch_torch.install.merging import PinMerger
 from hatch_torch.install.origins import NothingFits, Origins, offline_error
 from hatch_torch.install.plan import InstallPlan
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.results import PYPI
 from hatch_torch.model.versions import intersect
-from hatch_torch.project.requested import RequestedPackage
+from hatch_torch.project.install_request import InstallRequest
 from hatch_torch.project.settings import Settings
-from hatch_torch.project.wishlist import InstallRequest
 from hatch_torch.resolve.of_wishlist import WishlistResolver
 from hatch_torch.resolve.pinning import Pin, pin_for, pins_for
 from hatch_torch.resolve.resolution import Resolution
@@ -80,12 +80,19 @@ class Planner:
         keeping = self._keeping_torch(installed) if installed else None
         plan = keeping or self._replacing_torch(mismatch)
         plan.warnings += resolver.warnings
+        if excluded := sorted(
+            {*plan.install, *resolver.wanted} & set(self.request.installer.excluded) & set(STACK)
+        ):
+            raise HatchTorchError(
+                f"uv's `exclude-dependencies` leaves out {excluded[0]}, which this install needs. "
+                "Remove it from that setting."
+            )
         if self.request.requires_hashes:
             hashes.require_them_all(plan)
         return plan
 
     def _as_asked(self, why: str, graph: Iterable[str] = ()) -> InstallPlan:
-        requested = [*self.request.packages, *self._hashed_libraries()]
+        requested = [*self.request.packages, *hashes.libraries_to_keep(self.request, None)]
         return InstallPlan(requested=requested, graph=list(graph), notes=[why])
 
     def _find_mismatch(self) -> str | None:
@@ -208,7 +215,7 @@ class Planner:
         """Replace torch and its companions. The next check says what else has to follow."""
         from hatch_torch.install.repair_choice import choose_another_torch  # with the verifier
 
-        resolution = choose_another_torch(facts, self._resolver.resolver)
+        resolution = choose_another_torch(facts, self._resolver.resolver, self._resolver.cutoff)
         plan = self._moving_to(resolution, ["torch"])
         strays = stale_tritons(self.environment, facts.torch, resolution.choice.device)
         plan.uninstall = [name for name in strays if name not in plan.pins]
@@ -262,91 +269,17 @@ class Planner:
         return pins | {found.name: pin_for(found) for found in resolution.extensions}
 
     def _combine(self, pins: dict[str, Pin], required: Iterable[str]) -> InstallPlan:
-        """Merge the pins with the user's lines. A pin that neither requires becomes a limit."""
-        plan, pins, required = InstallPlan(), dict(pins), set(required)
-        vendors_triton = self._vendors_triton(pins)
-        for package in (*self.request.packages, *self._hashed_libraries(pins)):
-            name, place = package.name, package.entry.place
-            pin = pins.get(name)
-            if name == TRITON and vendors_triton:
-                plan.notes.append(f"{place}: triton gives way to torch's {vendors_triton}.")
-            elif pin and self._gives_way(package, pin):
-                pins[name] = self._in_place_of(package, pin, plan)
-                if pin.file and not package.entry.is_constraint:
-                    required.add(name)
-            else:
-                plan.requested.append(self._still_standing(package, pin, plan))
-                if pin and pin.file:  # the user's own source wins
-                    del pins[name]
-        for name, pin in pins.items():
-            if name in required:
-                plan.install[name] = pin
-            else:
-                plan.limits.append(pin._replace(extras=()))  # pip allows none in a constraint
-        has_a_source = {*pins, *(package.name for package in plan.requested)}
-        plan.hidden = [
-            n for n in self.request.names_to_hide(self.environment) if n not in has_a_source
-        ]
+        plan = PinMerger(self.request, self.environment, self.torch, self.machine).merge(
+            pins, required
+        )
         plan.graph = list(self._resolver.graph)
         return plan
-
-    def _gives_way(self, package: RequestedPackage, pin: Pin) -> bool:
-        """A line gives way to a file, or to a vendor's build, whose version is no release."""
-        is_vendors = bool(self.torch and self.torch.vendor) and pin.name in STACK
-        is_held = pin.name in self.packages and pin.is_met_by(self.packages[pin.name].version)
-        return not package.has_own_source and (pin.file is not None or (is_vendors and is_held))
-
-    def _in_place_of(self, package: RequestedPackage, pin: Pin, plan: InstallPlan) -> Pin:
-        """Return a pin with a line's extras, and put the line's hashes in the plan if they hold."""
-        extras = {*pin.extras, *(package.requirement.extras if package.requirement else ())}
-        pin = hashes.prefer_the_named_file(package, pin, self.machine)
-        if pin.file and package.entry.hashes:
-            cannot_tell = self.request.requires_hashes and not (
-                pin.file.sha256 or package.as_written
-            )
-            if hashes.are_for(package, pin) or cannot_tell:
-                hashes.check_against_the_index(package, pin.file)
-                plan.hashes[pin.name] = package.entry.hashes
-            else:
-                plan.notes.append(_other_builds_hashes(package))
-        return pin._replace(extras=tuple(sorted(extras)))
-
-    def _still_standing(
-        self, package: RequestedPackage, pin: Pin | None, plan: InstallPlan
-    ) -> RequestedPackage:
-        """Return a line for the installer, less the hashes of a backend that it no longer names."""
-        if not (package.as_written and package.entry.hashes) or self.request.requires_hashes:
-            return package
-        if not (pin and hashes.are_for(package, pin)):
-            plan.notes.append(_other_builds_hashes(package))
-        return replace(package, entry=package.entry._replace(hashes=()))
-
-    def _hashed_libraries(self, pins: dict[str, Pin] | None = None) -> list[RequestedPackage]:
-        """Bring back a frozen list's hashed libraries, if its own build of torch is the one."""
-        lines = [package for package in self.request.packages if package.name == "torch"]
-        if pins and not all(hashes.are_for(line, pins["torch"]) for line in lines):
-            return []
-        libraries = []
-        for package in self.request.left_to_torch:
-            has_a_source = package.has_own_source or package.name in (pins or ())
-            if package.entry.hashes and (has_a_source or not INDEX_ONLY.fullmatch(package.name)):
-                libraries.append(package)
-        return libraries
-
-    def _vendors_triton(self, pins: dict[str, Pin]) -> str | None:
-        torch_stays = "torch" not in pins or pins["torch"].file is None
-        names = (*pins, *(self.packages if torch_stays else ()))
-        return next((n for n in names if TRITONS.fullmatch(n) and INDEX_ONLY.fullmatch(n)), None)
 
 
 def _exact_spec(pin: Pin, resolution: Resolution) -> str:
     if pin.name == "torch":
         return f"=={resolution.version}"
     return intersect(pin.spec, companion_spec(pin.name, resolution.version))
-
-
-def _other_builds_hashes(package: RequestedPackage) -> str:
-    return f"{package.entry.place}: its hashes are another build's, and give way to the index's."
 
 
 def stale_tritons(environment: Environment, torch: Torch | None, device: str) -> list[str]:

@@ -12,6 +12,7 @@ from hatch_torch.install.origins import NothingFits, Origins, unknown_origin
 from hatch_torch.model.needs import Need
 from hatch_torch.model.versions import allows
 from hatch_torch.project.needs import parse_needs
+from hatch_torch.resolve.cutoff import Cutoff
 from hatch_torch.resolve.pinning import Pin
 from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.resolver import Resolution, Resolver
@@ -21,10 +22,11 @@ from hatch_torch.verifier.findings import Source, Wanted
 from hatch_torch.verifier.ideal import is_installed, nearest_build
 
 
-def choose_another_torch(facts: Facts, resolver: Resolver) -> Resolution:
+def choose_another_torch(facts: Facts, resolver: Resolver, cutoff: Cutoff) -> Resolution:
     """Choose the nearest other build that runs here and suits every installed package."""
     needs = _installed_needs(facts)
-    requirements = facts.requirements.with_needs(needs)
+    stack = [name for name in STACK if name == "torch" or name in facts.environment.packages]
+    requirements = facts.requirements.with_needs(needs).holding(cutoff.limits(stack))
     try:
         return _other_than_installed(facts, resolver, requirements)
     except Refusal:

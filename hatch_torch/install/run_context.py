@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hatch_torch.base import files
+from hatch_torch.base.variables import is_set
+from hatch_torch.environment.scripts import cache_folder
 from hatch_torch.model.versions import numbers
 from hatch_torch.project import uv_config
 from hatch_torch.project.installer_settings import InstallerSettings, PackageSources, uv_settings
@@ -30,7 +32,7 @@ _AS_UV_PIP_SPELLS_IT = {
 _CHANGE_NO_ANSWER = ("--offline", "--refresh", "--no-cache", "--cache-dir")
 _INDEX_VARIABLES = """
     UV_DEFAULT_INDEX UV_INDEX UV_INDEX_URL UV_EXTRA_INDEX_URL UV_FIND_LINKS UV_INDEX_STRATEGY
-    UV_EXCLUDE_NEWER UV_PYTHON
+    UV_EXCLUDE_NEWER UV_NO_BUILD UV_PYTHON
 """.split()  # noqa: SIM905
 
 
@@ -100,7 +102,11 @@ class RunContext:
             options=self._resolver_options(),
             replaces_config=True,
             has_cutoff=settings.has_cutoff or has_cutoff,
+            forbids_builds=settings.forbids_builds
+            or arguments.has("--no-build")
+            or is_set("UV_NO_BUILD"),
             constraint_files=(),
+            override_files=(),
             requires_hashes=False,
         )
 
@@ -133,8 +139,3 @@ class RunContext:
             for name, text in {**texts, "done": ""}.items():
                 files.write(folder / name, text)
         return folder
-
-
-def cache_folder() -> Path:
-    base = os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME")
-    return Path(base or Path.home() / ".cache", "hatch-torch", "scripts")

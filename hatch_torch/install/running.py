@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from hatch_torch.base.errors import Refusal
+from hatch_torch.base.errors import HatchTorchError, Refusal
 from hatch_torch.deliver import in_place
 from hatch_torch.environment.discover import find_environment
 from hatch_torch.environment.installed_torch import find_torch
@@ -123,6 +123,9 @@ def _variant(project: Project, arguments: UvArguments) -> list[str]:
 def _variables_for_the_installed_torch() -> dict[str, str]:
     from hatch_torch.install.quick_check import variables_for  # with the verifier
 
-    environment = find_environment()
+    try:
+        environment = find_environment()
+    except HatchTorchError:  # uv makes a broken one anew, or says what is wrong with it
+        return {}
     machine = load_settings().find_machine()._replace(python=environment.python)
     return variables_for(find_torch(environment), machine)

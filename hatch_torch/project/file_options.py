@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+
+from packaging.utils import canonicalize_name
 
 from hatch_torch.base.errors import HatchTorchError, suggest
-from hatch_torch.project.requirements_file import FLAGS, SWITCHES, Option, expanded
+from hatch_torch.catalog.stack import STACK
+from hatch_torch.project import stale
+from hatch_torch.project.install_request import InstallRequest
+from hatch_torch.project.requested import RequestedPackage, parse_entry
+from hatch_torch.project.requirements_file import FLAGS, SWITCHES, Entry, Option, expanded
 
+_ONLY_FOR_US = ("--require-hashes", "--no-require-hashes")
 _ALL, _NONE = ":all:", ":none:"
 
 
@@ -71,3 +78,65 @@ class UvOptions:
     @property
     def names_without_prereleases(self) -> list[str]:
         return [name for name, allowed in self.prereleases.items() if not allowed and name != _ALL]
+
+
+def let_uv_pass_a_mirrors_403(request: InstallRequest, mirror: str | None) -> None:
+    """PyTorch's index answers 403 for a package that it lacks, and so do some mirrors of it.
+
+    pip goes on to the next index then. uv does that only for PyTorch's own, unless it is told to.
+    """
+    from hatch_torch.index import http  # slow to import
+
+    for option in list(request.options):
+        url = option.value.rstrip("/")
+        is_plain = url.startswith("http") and http.public(url) == url == expanded(url)
+        is_a_mirror = option.flag == "--extra-index-url" and stale.is_torch_index(url, mirror)
+        if is_plain and is_a_mirror and http.forbids_only_what_it_lacks(url):
+            request.options.remove(option)
+            request.installer = request.installer.with_lenient_index(url)
+
+
+def spell_for_the_installer(request: InstallRequest) -> None:
+    """Put the request's options in the terms of its installer."""
+    options = [option for option in request.options if option.flag not in _ONLY_FOR_US]
+    if not request.installer.uv:
+        request.option_lines = list(map(str, options))
+        return
+    for_uv = UvOptions.translate(options)
+    flags = [*request.installer.options, *for_uv.flags, *_prerelease_flags(request, for_uv)]
+    for name in for_uv.names_with_prereleases:
+        if canonicalize_name(name) not in STACK:  # a pre-release in a constraint turns them on
+            constraint = Entry(f"{name}>=0.dev0", "--all-releases", is_constraint=True)
+            request.packages.append(parse_entry(constraint))
+    for number, package in enumerate(request.packages):
+        if package.entry.build_options:
+            flags += _build_flags(package)
+            entry = package.entry._replace(build_options=())
+            request.packages[number] = replace(package, entry=entry)
+    request.option_lines = for_uv.lines
+    request.installer = replace(request.installer, options=flags)
+
+
+def _prerelease_flags(request: InstallRequest, for_uv: UvOptions) -> list[str]:
+    """Only a recent uv has this flag, so it is left out where uv would take a final release."""
+    invited = {
+        p.name for p in request.packages if p.requirement and p.requirement.specifier.prereleases
+    }
+    return [
+        f"--prerelease-package={name}=disallow"
+        for name in for_uv.names_without_prereleases
+        if for_uv.prereleases.get(_ALL) or canonicalize_name(name) in invited
+    ]
+
+
+def _build_flags(package: RequestedPackage) -> list[str]:
+    """uv takes a build's settings only on its command line."""
+    flags = []
+    for option in package.entry.build_options:
+        if option.flag != "--config-settings":
+            raise HatchTorchError(
+                f"{option.place}: uv has no {option.flag}. Use --config-settings."
+            )
+        flag = f"--config-settings-package={package.name}:" if package.name else "--config-setting="
+        flags.append(flag + expanded(option.value))
+    return flags

@@ -20,6 +20,7 @@ from hatch_torch.project.settings import UV_BACKEND
 from hatch_torch.uv.runner import uv_on_hand
 
 OFFLINE_VARIABLES = {"UV_OFFLINE": "1", "PIP_NO_INDEX": "1"}
+_ALL = ":all:"
 _CUTOFF_KEYS = ("exclude-newer", "exclude-newer-package")
 # How pip reaches its index, and the variables that tell uv the same.
 _CONNECTION = {
@@ -57,7 +58,11 @@ class InstallerSettings:
     replaces_config: bool = False  # uv is to read `config`, in place of its files
     constraint_files: Sequence[str] = ()
     constraints: Sequence[str] = ()
+    override_files: Sequence[str] = ()
+    overrides: Sequence[str] = ()
+    excluded: Sequence[str] = ()
     requires_hashes: bool = False
+    forbids_builds: bool = False  # only wheels may be installed
     has_cutoff: bool = False  # files that were uploaded after some date are hidden
     redirection: str | None = None  # a setting that installs somewhere else
     unheeded_index: str | None = None  # one that only pip is set to, in an environment of pip's
@@ -88,6 +93,10 @@ class InstallerSettings:
     def exclusion_options(self, file: str) -> list[str]:
         """Have uv pass over the names in a file. The flag alone would displace its variable."""
         return [f"--excludes={path}" for path in (file, *_words("UV_EXCLUDE"))]
+
+    def override_options(self, file: str) -> list[str]:
+        """Add the overrides in a file to the user's own."""
+        return [f"--overrides={path}" for path in (file, *self.override_files)]
 
     def check_destination(self) -> None:
         """Refuse an install whose packages the environment could not import."""
@@ -145,7 +154,11 @@ def uv_settings(uv: str, from_files: uv_config.Table) -> InstallerSettings:
         config=from_files,
         constraint_files=_words("UV_CONSTRAINT"),
         constraints=_items(config, "constraint-dependencies", str),
+        override_files=_words("UV_OVERRIDE"),
+        overrides=_items(config, "override-dependencies", str),
+        excluded=_items(config, "exclude-dependencies", str),
         requires_hashes=is_set("UV_REQUIRE_HASHES") or config.get("require-hashes") is True,
+        forbids_builds=config.get("no-build") is True or _ALL in _items(config, "only-binary", str),
         has_cutoff=any(cutoffs),
         redirection=next(iter(redirections), None),
     )
@@ -170,6 +183,7 @@ def _pip_settings(options: Mapping[str, str]) -> InstallerSettings:
         sources,
         constraint_files=words("constraint"),
         requires_hashes=is_on("require-hashes"),
+        forbids_builds=_ALL in options.get("only-binary", ""),
         has_cutoff="uploaded-prior-to" in options,
         redirection=next(iter(elsewhere), None),
     )

@@ -76,6 +76,8 @@ class RequestedPackage:
 
 
 def parse_entry(entry: Entry) -> RequestedPackage:
+    if entry.text.endswith(";"):  # pip takes an empty marker, and uv does not
+        entry = entry._replace(text=entry.text[:-1].rstrip())
     text = expanded(entry.text)
     if len(text) > MAX_LENGTH:
         raise _invalid(entry, f"it is longer than {MAX_LENGTH} characters")

@@ -1,22 +1,26 @@
-"""What is asked for outside a project: requirements, and the files that list more."""
+"""Reading a request from requirements, and from the files that list more."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-
-from packaging.utils import canonicalize_name
+from itertools import chain
 
 from hatch_torch.base.errors import HatchTorchError, IndexFailure
 from hatch_torch.base.log import redacted
-from hatch_torch.catalog.stack import INDEX_ONLY, STACK, rocm_sdk_parts
+from hatch_torch.catalog.stack import INDEX_ONLY, STACK
 from hatch_torch.environment.environment import Environment
-from hatch_torch.model.needs import Need, name_of
+from hatch_torch.model.needs import name_of
 from hatch_torch.project import stale
-from hatch_torch.project.file_options import UvOptions, check_option
+from hatch_torch.project.file_options import (
+    check_option,
+    let_uv_pass_a_mirrors_403,
+    spell_for_the_installer,
+)
+from hatch_torch.project.install_request import InstallRequest
 from hatch_torch.project.installer_settings import InstallerSettings, find_installer
 from hatch_torch.project.requested import RequestedPackage, parse_entry
 from hatch_torch.project.requirements_file import (
@@ -31,81 +35,7 @@ from hatch_torch.project.requirements_file import (
 from hatch_torch.project.settings import Settings
 
 _COMMAND_LINE = "the command line"
-_ONLY_FOR_US = ("--require-hashes", "--no-require-hashes")
 _ONLY_AFTER_A_REQUIREMENT = ("--hash", "--config-settings", "--global-option")
-_VENDORS_NAMES = (
-    *("pytorch-triton", "pytorch-triton-rocm", "pytorch-triton-xpu", "triton-rocm", "triton-xpu"),
-    *("rocm", "rocm-bootstrap"),
-)
-
-
-@dataclass
-class InstallRequest:
-    """Holds only what applies to one environment, and nothing that names a backend of torch."""
-
-    installer: InstallerSettings
-    packages: list[RequestedPackage] = field(default_factory=list)  # with the constraints
-    options: list[Option] = field(default_factory=list)
-    option_lines: list[str] = field(default_factory=list)  # the same, for this installer
-    # What a frozen list has for the sake of its own build of torch.
-    left_to_torch: list[RequestedPackage] = field(default_factory=list)
-    other_inputs: Sequence[str] = ()  # files for uv's resolver, which may need torch too
-    keeps_a_torch_index: bool = False  # one backend's index stays in use for other packages
-    notes: list[str] = field(default_factory=list)
-
-    @property
-    def required(self) -> list[RequestedPackage]:
-        return [package for package in self.packages if not package.entry.is_constraint]
-
-    @property
-    def constraints(self) -> list[RequestedPackage]:
-        return [package for package in self.packages if package.entry.is_constraint]
-
-    @property
-    def needs(self) -> list[Need]:
-        """Its requirements and constraints on the stack."""
-        return [
-            Need(p.name, str(p.requirement.specifier), installs=not p.entry.is_constraint)
-            for p in self.packages
-            if p.is_ours_to_choose and p.requirement
-        ]
-
-    @property
-    def has_others(self) -> bool:
-        """Whether anything is asked for besides the stack."""
-        return bool(self.other_inputs) or not all(p.is_ours_to_choose for p in self.required)
-
-    def names_a_source_for(self, name: str) -> bool:
-        return any(package.name == name and package.has_own_source for package in self.packages)
-
-    def values(self, *flags: str) -> list[str]:
-        return [expanded(option.value) for option in self.options if option.flag in flags]
-
-    @property
-    def forbids_indexes(self) -> bool:
-        return bool(self.values("--no-index")) or self.installer.sources.no_index
-
-    @property
-    def requires_hashes(self) -> bool:
-        return bool(self.values("--require-hashes")) or self.installer.requires_hashes
-
-    @property
-    def find_links(self) -> list[str]:
-        """The places that may hold torch's wheels, whichever installer was told of them."""
-        places = [*self.values("--find-links"), *self.installer.sources.find_links]
-        places += os.environ.get("PIP_FIND_LINKS", "").split()
-        places += filter(None, os.environ.get("UV_FIND_LINKS", "").split(","))
-        return list(dict.fromkeys(places))
-
-    def names_to_hide(self, environment: Environment) -> list[str]:
-        """List the names of PyTorch's and vendors' indexes that uv must not look up.
-
-        uv asks an index even about an installed dependency, and the default one has strangers'
-        packages under these names.
-        """
-        names = set(filter(INDEX_ONLY.fullmatch, environment.packages))
-        names.update(_VENDORS_NAMES, rocm_sdk_parts())
-        return sorted(names - {p.name for p in self.packages if p.has_own_source})
 
 
 def gather(
@@ -132,6 +62,8 @@ def gather(
         files.append(read_file(name, settings, as_constraints=True))
     entries += [entry for file in files for entry in file.entries]
     options = [option for file in files for option in file.options]
+    in_files = [read_file(name, settings).requirements for name in installer.override_files]
+    installer = replace(installer, overrides=[*installer.overrides, *chain(*in_files)])
     request = build_request(entries, options, environment, settings, installer)
     _refuse_two_sets_of_indexes(request)
     return request
@@ -177,6 +109,7 @@ def build_request(
             request.notes.append(
                 f"{entry.place}: {option.flag} counts only on a line of its own, as in pip."
             )
+    _apply_overrides(request, environment)
     # Someone else's torch needs its own libraries and its own index.
     plain = [package.for_any_build(mirror) for package in request.packages]
     is_ours = settings.backend != "none" and not any(
@@ -195,8 +128,8 @@ def build_request(
     indexes = [*request.values("--index-url", "--extra-index-url"), *installer.sources.indexes]
     request.keeps_a_torch_index = any(stale.is_torch_index(url, mirror) for url in indexes)
     if request.keeps_a_torch_index and installer.uv and not settings.offline:
-        _let_uv_pass_a_mirrors_403(request, mirror)
-    _spell_for_the_installer(request)
+        let_uv_pass_a_mirrors_403(request, mirror)
+    spell_for_the_installer(request)
     return request
 
 
@@ -205,27 +138,26 @@ def is_pytorchs_own(url: str) -> bool:
     return bool(re.match(r"https?://[\w.-]+\.pytorch\.org(/|$)", url, re.IGNORECASE))
 
 
+def _apply_overrides(request: InstallRequest, environment: Environment) -> None:
+    """Let uv's overrides on the stack take the place of every other specifier on those names."""
+    overrides = []
+    for text in request.installer.overrides:
+        if name_of(text) in STACK:
+            override = parse_entry(Entry(text, "uv's overrides", is_constraint=True))
+            if override.requirement and environment.applies(override.requirement):
+                overrides.append(override)
+    request.overridden = {override.name for override in overrides}
+    for number, package in enumerate(request.packages):
+        if package.name in request.overridden and not package.entry.is_constraint:
+            request.packages[number] = parse_entry(Entry(package.name, package.entry.place))
+    request.packages += overrides
+
+
 def _only_served_torch(option: Option, request: InstallRequest, mirror: str | None) -> bool:
     url = expanded(option.value)
     if option.flag not in INDEX_FLAGS or not stale.is_torch_index(url, mirror):
         return False
     return is_pytorchs_own(url) or not request.has_others
-
-
-def _let_uv_pass_a_mirrors_403(request: InstallRequest, mirror: str | None) -> None:
-    """PyTorch's index answers 403 for a package that it lacks, and so do some mirrors of it.
-
-    pip goes on to the next index then. uv does that only for PyTorch's own, unless it is told to.
-    """
-    from hatch_torch.index import http  # slow to import
-
-    for option in list(request.options):
-        url = option.value.rstrip("/")
-        is_plain = url.startswith("http") and http.public(url) == url == expanded(url)
-        is_a_mirror = option.flag == "--extra-index-url" and stale.is_torch_index(url, mirror)
-        if is_plain and is_a_mirror and http.forbids_only_what_it_lacks(url):
-            request.options.remove(option)
-            request.installer = request.installer.with_lenient_index(url)
 
 
 def _drop_the_backend(request: InstallRequest, plain: list[RequestedPackage]) -> None:
@@ -253,51 +185,6 @@ def _leave_torch_its_libraries(request: InstallRequest) -> None:
         request.notes.append(f"Left to torch, which brings what its build needs: {names}.")
         if not any(package.name == "torch" for package in request.required):
             request.packages.append(parse_entry(Entry("torch", asked_for[0].entry.place)))
-
-
-def _spell_for_the_installer(request: InstallRequest) -> None:
-    options = [option for option in request.options if option.flag not in _ONLY_FOR_US]
-    if not request.installer.uv:
-        request.option_lines = list(map(str, options))
-        return
-    for_uv = UvOptions.translate(options)
-    flags = [*request.installer.options, *for_uv.flags, *_prerelease_flags(request, for_uv)]
-    for name in for_uv.names_with_prereleases:
-        if canonicalize_name(name) not in STACK:  # a pre-release in a constraint turns them on
-            constraint = Entry(f"{name}>=0.dev0", "--all-releases", is_constraint=True)
-            request.packages.append(parse_entry(constraint))
-    for number, package in enumerate(request.packages):
-        if package.entry.build_options:
-            flags += _build_flags(package)
-            entry = package.entry._replace(build_options=())
-            request.packages[number] = replace(package, entry=entry)
-    request.option_lines = for_uv.lines
-    request.installer = replace(request.installer, options=flags)
-
-
-def _prerelease_flags(request: InstallRequest, for_uv: UvOptions) -> list[str]:
-    """Only a recent uv has this flag, so it is left out where uv would take a final release."""
-    invited = {
-        p.name for p in request.packages if p.requirement and p.requirement.specifier.prereleases
-    }
-    return [
-        f"--prerelease-package={name}=disallow"
-        for name in for_uv.names_without_prereleases
-        if for_uv.prereleases.get(":all:") or canonicalize_name(name) in invited
-    ]
-
-
-def _build_flags(package: RequestedPackage) -> list[str]:
-    """uv takes a build's settings only on its command line."""
-    flags = []
-    for option in package.entry.build_options:
-        if option.flag != "--config-settings":
-            raise HatchTorchError(
-                f"{option.place}: uv has no {option.flag}. Use --config-settings."
-            )
-        flag = f"--config-settings-package={package.name}:" if package.name else "--config-setting="
-        flags.append(flag + expanded(option.value))
-    return flags
 
 
 def _refuse_two_sets_of_indexes(request: InstallRequest) -> None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
+from packaging.version import Version
+
 from hatch_torch.base.errors import IndexFailure, Refusal
+from hatch_torch.catalog.builds import known_backends, uses_rocm_sdk
 from hatch_torch.catalog.stack import COMPANIONS, STACK
 from hatch_torch.environment.environment import Environment
 from hatch_torch.environment.installed_torch import Torch
@@ -17,13 +20,15 @@ from hatch_torch.model.needs import Need, merged_specs
 from hatch_torch.model.results import PYPI
 from hatch_torch.model.routes import Slot
 from hatch_torch.model.versions import allows, intersect, release, some_version, without_local
+from hatch_torch.project.install_request import InstallRequest
 from hatch_torch.project.settings import Settings
-from hatch_torch.project.wishlist import InstallRequest
 from hatch_torch.resolve.cutoff import Cutoff
 from hatch_torch.resolve.graph.types import Dependencies, Graph, Unresolved
 from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.resolver import Resolution, Resolver
 from hatch_torch.resolve.torch_index import TorchIndex
+
+_NEEDS_A_BUILD = "needs `rocm`, which has no wheel, and your settings allow only wheels"
 
 
 def machine_for(environment: Environment, settings: Settings) -> Machine:
@@ -48,6 +53,9 @@ class WishlistResolver:
         self.unresolved: Unresolved | None = None
         self.graph: Graph = {}  # what the plain installer would make of it
         self.requirements = Requirements.of(settings, request.needs)
+        if request.forbids_builds and "rocm" not in environment.packages:
+            for backend in filter(uses_rocm_sdk, known_backends()):
+                self.requirements = self.requirements.without(backend, _NEEDS_A_BUILD)
         self.cutoff = Cutoff(
             request.installer,
             environment.interpreter,
@@ -199,6 +207,15 @@ class WishlistResolver:
                 why = f"Within torch{spec}, for the sake of what is installed."
                 return replace(found, choice=found.choice.because(why))
         return newest
+
+    def first_as_good(self, releases: Iterable[Version]) -> Resolution | None:
+        """Return the first of these releases that serves this machine as well as any does."""
+        asked, newest = self._newest_with([name for name in COMPANIONS if name in self.wanted])
+        for version in releases:
+            found = Resolver.after(newest).attempt(asked.within(f"=={version}"), self.machine)
+            if found and _is_as_good(found, newest):
+                return found
+        return None
 
     def _newest_with(self, companions: list[str]) -> tuple[Requirements, Resolution]:
         asked = self._within_the_cutoff(self._requirements_with(companions), ["torch", *companions])

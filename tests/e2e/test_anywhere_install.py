@@ -13,40 +13,12 @@ from pathlib import Path
 import pytest
 
 from support import world
+from support.installing import install, planned, put, torch_like
 from support.sandbox import machine_file
 from support.server import Server, send
 from support.wheels import StandIn
 
-NO_UV = {"PATH": "/usr/bin:/bin"}
-
-
-def install(box, *arguments, **options):
-    box.venv()
-    return box.ht("install", "--no-verify", *arguments, **options)
-
-
-def planned(box, *arguments, **options):
-    return json.loads(install(box, "--dry-run", "--json", *arguments, **options).stdout)
-
-
-@pytest.fixture(params=["uv", "pip"])
-def either(request, box):
-    """The sandbox, with one installer on hand."""
-    if request.param == "pip":
-        box.uv_pip("install", "pip")
-        box.env.update(NO_UV)
-    return box
-
-
-def put(box, *dists):
-    """Install stand-ins as someone else would have."""
-    wheels = [box.write(f"wheels/{dist.filename}", dist.content) for dist in dists]
-    box.uv_pip("install", "--no-deps", *wheels)
-
-
-def torch_like(version, **values):
-    lines = "".join(f"{k} = {v!r}\n" for k, v in {"__version__": version, **values}.items())
-    return StandIn("torch", version, files={"torch/__init__.py": "", "torch/version.py": lines})
+pytestmark = pytest.mark.usefixtures("no_name_of_torchs_index")
 
 
 @pytest.mark.parametrize(
@@ -320,3 +292,10 @@ def test_a_torch_that_has_lost_a_file_or_a_dependency_is_made_whole(either):
     (site / "torch" / "__init__.py").unlink()
     install(box)
     assert box.installed == before and (site / "torch" / "__init__.py").is_file()
+
+
+@pytest.mark.old_torch
+def test_an_old_repository_on_a_new_card_is_told_the_nearest_releases(box):
+    box.write("requirements.txt", "torch==2.6.0\ntorchvision==0.21.0\nsix\n")
+    result = install(box.on("rtx5090"), "-r", "requirements.txt", status=1)
+    assert "torch==2.7.0 with torchvision==0.22.0" in result.stderr and box.installed == {}

@@ -75,3 +75,10 @@ def test_a_locked_torch_is_left_to_its_project(box):
 def test_a_bad_argument_raises(app, arguments):
     assert "HatchTorchError" in app.run(app.venv(), "-c", CALL.format(arguments), status=1).stderr
     assert app.torch is None
+
+
+def test_further_requirements_come_with_torch_and_are_then_left_alone(app):
+    ensure(app.on("gtx1080"), "'<2.13', 'torchvision', 'six'")
+    assert app.installed["torchvision"] == "0.27.1+cu126" and "six" in app.installed
+    app.default.forget()
+    assert ensure(app, "'torchvision'")["ok"] and app.default.requests == []

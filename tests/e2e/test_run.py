@@ -4,8 +4,10 @@ import json
 
 import pytest
 
+from support.installing import put, torch_like
 from support.wheels import StandIn
 
+pytestmark = pytest.mark.usefixtures("no_name_of_torchs_index")
 SHOW = (
     "import json, os, sys, torch\n"
     "override = os.environ.get('HSA_OVERRIDE_GFX_VERSION')\n"
@@ -79,3 +81,53 @@ def test_a_script_for_which_no_build_runs_is_not_started(box):
     box.write("old.py", script(["torch==2.5.1"], body="print('started')"))
     result = box.on("rtx5090").ht("run", "old.py", status=1)
     assert "RTX 5090" in result.stderr and result.stdout == ""
+
+
+BOTH = "import torch, torchvision\nprint(torch.__version__, torchvision.__version__)"
+
+
+@pytest.mark.parametrize("dependencies", [["torch==2.12.1"], []], ids=["with torch", "without"])
+def test_with_in_a_script_gets_this_machines_build(box, dependencies):
+    box.write("s.py", script(dependencies, body=BOTH))
+    torch, vision = box.on("rx7900").ht("run", "--with", "six,torchvision", "s.py").stdout.split()
+    assert torch.startswith("2.12.1") == bool(dependencies)
+    assert "+rocm" in torch and torch.partition("+")[2] == vision.partition("+")[2]
+
+
+def test_with_in_a_project_keeps_its_torch_unless_a_package_needs_another(box):
+    box.on("gtx1080").project(["torch==2.13.0"])
+    command = ["run", "--with", "needs-vision", "python", "-c", BOTH]
+    assert box.ht(*command).stdout == "2.13.0+cu126 0.28.0+cu126\n"
+    box.index.forget()
+    assert box.ht(*command, UV_OFFLINE=1).stdout == "2.13.0+cu126 0.28.0+cu126\n"
+    assert box.index.requests == []
+    assert box.ht("run", "-wpins-torch", *command[1:]).stdout == "2.12.1+cu126 0.27.1+cu126\n"
+    assert "torchvision" not in box.installed
+
+
+def test_with_keeps_a_companys_own_torch(box):
+    put(box, torch_like("2.13.0+acme1"))
+    assert (
+        shown(box, "--with", "needs-torch", "python", "-c", SHOW, UV_PYTHON=None)[0]
+        == "2.13.0+acme1"
+    )
+
+
+def test_a_scripts_override_of_torch_decides_its_release(box):
+    box.write(
+        "s.py", script(["torch>=2.14"], '[tool.uv]\noverride-dependencies = ["torch==2.13.0"]')
+    )
+    assert shown(box.on("gtx1080"), "s.py")[0] == "2.13.0+cu126"
+
+
+def test_a_scripts_environment_can_be_checked_once_it_has_run(box):
+    box.on("gtx1080").write("s.py", script(["torch"]))
+    check = [box.tool / "bin" / "verify-torch", "--static", "--python", "s.py"]
+    assert "`hatch-torch run s.py` first" in box.run(*check, status=1).stderr
+    box.ht("run", "s.py")
+    assert "torch 2.14.1+cu126" in box.run(*check).stdout
+
+
+def test_no_build_passes_over_the_rocm_that_needs_a_source_package(box):
+    box.write("s.py", script(["torch"]))
+    assert shown(box.on("rx7900"), "--no-build", "s.py")[0].endswith("+rocm7.2")

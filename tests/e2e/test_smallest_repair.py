@@ -6,20 +6,15 @@ import re
 import pytest
 
 from support import tools
+from support.installing import SITE, fix
 from support.reports import alarms, check_with_the_tool
 from support.sandbox import PYTHON, versions
 from support.server import Index
 from support.wheels import StandIn
 
-SITE = f".venv/lib/python{PYTHON}/site-packages"
 NCCL = "nvidia/nccl/lib/libnccl.so.2"
 FIX = ("--static", "--fix", "--yes")
 EITHER_INSTALLER = pytest.mark.parametrize("installer", ["uv", "pip"])
-
-
-def fix(box, *arguments, **options):
-    """By a hatch-torch that is installed elsewhere."""
-    return box.run(box.tool / "bin" / "verify-torch", *FIX, *arguments, **options)
 
 
 def check(box, **options):
@@ -162,7 +157,7 @@ def test_from_another_venv_on_path_it_mends_the_active_one(box):
 
 
 def test_a_repair_that_did_not_help_is_not_recommended_again(box):
-    broken = {"torch/__init__.py": "raise ImportError('libx.so: cannot open shared object file')"}
+    broken = {"torch/__init__.py": "raise ImportError('libc10.so: cannot open shared object file')"}
     wheel = StandIn("torch", "2.13.0+cpu", files=broken)
     box.uv_pip("install", box.write(wheel.filename, wheel.content))
     assert "--fix" in check(box, status=1)["import"]["fix"]

@@ -85,11 +85,11 @@ class Index:
         self.store.close()
 
     def _page(self, handler):
+        if self.override and self.override(handler) is not False:
+            return
         parts = [part for part in urlsplit(handler.path).path.split("/") if part]
         if len(parts) == 2:
             self.names_asked.add(parts[1])
-        if self.override and self.override(handler) is not False:
-            return
         if not parts:
             links = [f'<a href="{folder}/">{folder}</a>' for folder in self.pages]
         elif parts[0] == "files":

@@ -15,7 +15,9 @@ from hatch_torch.environment import ownership
 from hatch_torch.environment.discover import find_environment
 from hatch_torch.environment.environment import Environment, FoundAs
 from hatch_torch.environment.installed_torch import find_torch
+from hatch_torch.install import conda, quick_check
 from hatch_torch.install.damage import damaged_packages
+from hatch_torch.verifier.findings import Mend
 from support.site import Site
 from support.wheels import StandIn
 
@@ -121,3 +123,74 @@ def test_the_remains_of_an_interrupted_install_are_passed_over():
     (site.put("half", "1.0") / "METADATA").unlink()
     assert sorted(site.environment.packages) == ["torchvision", "triton"]
     assert damaged_packages(site.environment) == ["triton"]
+
+
+def name_in(file, text):
+    return lambda site: Path(file).write_text(text.format(site=site))
+
+
+def told_by_poetry(site):
+    Path("poetry.lock").touch()
+    Path("bin").mkdir()
+    Path("bin/poetry").write_text(
+        f'#!/bin/sh\n[ "$*" = "env info --path" ] && echo {site.prefix}\n'
+    )
+    Path("bin/poetry").chmod(0o755)
+
+
+@pytest.mark.parametrize(
+    ("place", "mark"),
+    [
+        ("venv", None),
+        (".pixi/envs/default", None),
+        ("elsewhere/mine", name_in(".venv", "elsewhere/mine\r\n")),
+        ("elsewhere/mine", name_in(".pdm-python", "{site.python}")),
+        ("elsewhere/mine", told_by_poetry),
+    ],
+    ids=["venv", "pixi", "a .venv file", "PDM", "Poetry"],
+)
+def test_each_tools_environment_is_found_from_below(run_from, monkeypatch, place, mark):
+    run_from(Site("own"))
+    site = Site(place)
+    if mark:
+        mark(site)
+    monkeypatch.setenv("PATH", os.path.abspath("bin"))
+    Path("src").mkdir()
+    monkeypatch.chdir("src")
+    assert find_environment().is_at(site.prefix)
+
+
+def test_a_tool_takes_the_python_on_path_and_never_itself(run_from, monkeypatch):
+    tool, mine = Site("tool"), Site("mine")
+    (tool.prefix / "uv-receipt.toml").touch()
+    Path("lent/torch").mkdir(parents=True)
+    Path("lent/torch/__init__.py").touch()
+    Path("lent/torch/version.py").write_text("__version__ = '2.10.0'")
+    monkeypatch.setenv("PYTHONPATH", "lent")
+    run_from(tool)
+    monkeypatch.setenv("PATH", os.pathsep.join([str(tool.python.parent), str(mine.python.parent)]))
+    assert find_torch(Environment.current()) and found() == "mine"
+
+
+def test_an_environment_that_has_gone_is_named(run_from):
+    run_from(Site("own"))
+    Path(".venv").write_text("absent")
+    with pytest.raises(HatchTorchError, match="names an environment that is not there"):
+        find_environment()
+    Path(".venv").unlink()
+    for interpreter in Site(".venv").python.parent.glob("python*"):
+        interpreter.unlink()
+    with pytest.raises(HatchTorchError, match=r"environment .*\.venv is gone"):
+        find_environment()
+
+
+def test_conda_downloads_before_it_removes_a_twin(monkeypatch):
+    site = Site("conda")
+    site.put("torch", "2.10.0")
+    (site.prefix / "conda-meta").mkdir()
+    (site.prefix / "conda-meta" / "triton-3.6.0-0.json").touch()
+    monkeypatch.setenv("CONDA_EXE", "true")
+    facts = quick_check.static_facts(site.environment)
+    commands = conda.commands(facts, facts.torch, Mend(reinstall=("triton",), remove=("other",)))
+    steps = [(command[1], command[-1]) for command in commands]
+    assert steps == [("install", "--download-only"), ("remove", "other"), ("install", "triton")]

@@ -4,6 +4,7 @@ import json
 import random
 import time
 import tracemalloc
+import zipfile
 from email.utils import formatdate
 from itertools import islice
 from pathlib import Path
@@ -12,7 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 from hatch_torch.base.errors import IndexFailure
-from hatch_torch.index import http
+from hatch_torch.index import http, metadata
 from hatch_torch.index.listing import parse_html
 from hatch_torch.index.reader import Reader
 from hatch_torch.index.wheels import newest_first, parse_file
@@ -220,3 +221,21 @@ def test_a_wait_past_the_deadline_is_refused_at_once(serve):
     with pytest.raises(IndexFailure, match="429"):
         http.get(server.url)
     assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("end", ["", LINK[:40]], ids=["between links", "inside a link"])
+def test_a_listing_that_is_cut_short_is_fetched_again_or_refused(serve, end):
+    cut, whole = f"<html><body>{LINK}{end}", f"<html><body>{LINK * 2}</body></html>"
+    pages = [cut, whole, cut, cut]
+    server = serve(lambda handler: send(handler, 200, pages.pop(0).encode()))
+    assert len(Reader().page(server.url, "torch").files) == 2
+    with pytest.raises(IndexFailure, match="cut short"):
+        Reader().page(server.url, "torch")
+
+
+def test_metadata_that_unpacks_without_end_is_refused():
+    path = Path("a-1-py3-none-any.whl").absolute()
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as wheel:
+        wheel.writestr("a-1.dist-info/METADATA", bytes(17 * 2**20))
+    with pytest.raises(IndexFailure, match="over 16 MiB of metadata"):
+        metadata.requirements(parse_file(path.as_uri()))

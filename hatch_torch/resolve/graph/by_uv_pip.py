@@ -27,8 +27,8 @@ from hatch_torch.model.backends import named_in
 from hatch_torch.model.needs import name_of
 from hatch_torch.model.routes import Slot
 from hatch_torch.model.versions import intersect, without_local
+from hatch_torch.project.install_request import InstallRequest
 from hatch_torch.project.requirements_file import write_lines, writer_into
-from hatch_torch.project.wishlist import InstallRequest
 from hatch_torch.resolve.graph.declared import Declared
 from hatch_torch.resolve.graph.types import PROJECT, Dependency, Graph, Limits, Unresolved
 from hatch_torch.uv.runner import Uv, UvError
@@ -137,6 +137,7 @@ class UvCompile:
         for name, needs in zip(names, self._read_all(files[n] for n in names), strict=True):
             asked_by_it = [member for member in STACK if name in askers.get(member, ())]
             stack = self._on_the_stack(needs, {member: graph[member] for member in asked_by_it})
+            stack.update(dict.fromkeys(stack.keys() & self.request.overridden, ""))
             graph[name] = replace(graph[name], stack=stack)
         return graph
 

@@ -1,0 +1,32 @@
+"""Where `run` keeps its answers, and which environment each script last ran in."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from pathlib import Path
+
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.files import read_text
+
+
+def cache_folder() -> Path:
+    base = os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME")
+    return Path(base or Path.home() / ".cache", "hatch-torch", "scripts")
+
+
+def interpreter_note(script: Path) -> Path:
+    """Return the file in which a script's launcher writes the path of its interpreter."""
+    digest = hashlib.sha256(os.fsencode(script.resolve())).hexdigest()
+    return cache_folder() / f"interpreter-{digest[:20]}"
+
+
+def last_interpreter(script: Path) -> str:
+    note = interpreter_note(script)
+    interpreter = read_text(note) if note.is_file() else ""
+    if not os.path.isfile(interpreter):
+        raise HatchTorchError(
+            f"{script} has no environment with a torch of ours yet. Run `hatch-torch run {script}` "
+            "first, or name an interpreter."
+        )
+    return interpreter

@@ -1,0 +1,104 @@
+"""Merging the pins for a build of torch with the user's own lines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from hatch_torch.catalog.stack import INDEX_ONLY, STACK, TRITON, TRITONS
+from hatch_torch.environment.environment import Environment
+from hatch_torch.environment.installed_torch import Torch
+from hatch_torch.install import hashes
+from hatch_torch.install.plan import InstallPlan
+from hatch_torch.model.machine import Machine
+from hatch_torch.project.install_request import InstallRequest
+from hatch_torch.project.requested import RequestedPackage
+from hatch_torch.resolve.pinning import Pin
+
+
+class PinMerger:
+    def __init__(
+        self,
+        request: InstallRequest,
+        environment: Environment,
+        torch: Torch | None,
+        machine: Machine,
+    ) -> None:
+        """`torch` is the installed one."""
+        self.request, self.environment, self.packages = request, environment, environment.packages
+        self.torch, self.machine = torch, machine
+
+    def merge(self, pins: dict[str, Pin], required: Iterable[str]) -> InstallPlan:
+        """Merge the pins with the user's lines. A pin that neither requires becomes a limit."""
+        plan, pins, required = InstallPlan(), dict(pins), set(required)
+        vendors_triton = self._vendors_triton(pins)
+        for package in (*self.request.packages, *hashes.libraries_to_keep(self.request, pins)):
+            name, place = package.name, package.entry.place
+            pin = pins.get(name)
+            if name == TRITON and vendors_triton:
+                plan.notes.append(f"{place}: triton gives way to torch's {vendors_triton}.")
+            elif pin and self._gives_way(package, pin):
+                pins[name] = self._in_place_of(package, pin, plan)
+                if pin.file and not package.entry.is_constraint:
+                    required.add(name)
+            else:
+                plan.requested.append(self._still_standing(package, pin, plan))
+                if pin and pin.file:  # the user's own source wins
+                    del pins[name]
+        for name, pin in pins.items():
+            if name in required:
+                plan.install[name] = pin
+            else:
+                plan.limits.append(pin._replace(extras=()))  # pip allows none in a constraint
+        has_a_source = {*pins, *(package.name for package in plan.requested)}
+        plan.hidden = [
+            n for n in self.request.names_to_hide(self.environment) if n not in has_a_source
+        ]
+        return plan
+
+    def _gives_way(self, package: RequestedPackage, pin: Pin) -> bool:
+        """A line gives way to a file, or to a vendor's build, whose version is no release."""
+        is_vendors = bool(self.torch and self.torch.vendor) and pin.name in STACK
+        is_held = pin.name in self.packages and pin.is_met_by(self.packages[pin.name].version)
+        return not package.has_own_source and (pin.file is not None or (is_vendors and is_held))
+
+    def _in_place_of(self, package: RequestedPackage, pin: Pin, plan: InstallPlan) -> Pin:
+        """Return a pin with a line's extras, and put the line's hashes in the plan if they hold."""
+        extras = {*pin.extras, *(package.requirement.extras if package.requirement else ())}
+        pin = hashes.prefer_the_named_file(package, pin, self.machine)
+        if pin.file and package.entry.hashes:
+            cannot_tell = self.request.requires_hashes and not (
+                pin.file.sha256 or package.as_written
+            )
+            if hashes.are_for(package, pin) or cannot_tell:
+                hashes.check_against_the_index(package, pin.file)
+                plan.hashes[pin.name] = package.entry.hashes
+            else:
+                plan.notes.append(_other_builds_hashes(package))
+        return pin._replace(extras=tuple(sorted(extras)))
+
+    def _still_standing(
+        self, package: RequestedPackage, pin: Pin | None, plan: InstallPlan
+    ) -> RequestedPackage:
+        """Return a line for the installer, less the hashes of a backend that it no longer names."""
+        if not (package.as_written and package.entry.hashes):
+            return package
+        if self.request.requires_hashes:  # uv looks a hash up by the whole version, label and all
+            is_held = pin and "+" in pin.spec
+            return (
+                replace(package, entry=package.entry._replace(text=str(pin)))
+                if is_held
+                else package
+            )
+        if not (pin and hashes.are_for(package, pin)):
+            plan.notes.append(_other_builds_hashes(package))
+        return replace(package, entry=package.entry._replace(hashes=()))
+
+    def _vendors_triton(self, pins: dict[str, Pin]) -> str | None:
+        torch_stays = "torch" not in pins or pins["torch"].file is None
+        names = (*pins, *(self.packages if torch_stays else ()))
+        return next((n for n in names if TRITONS.fullmatch(n) and INDEX_ONLY.fullmatch(n)), None)
+
+
+def _other_builds_hashes(package: RequestedPackage) -> str:
+    return f"{package.entry.place}: its hashes are another build's, and give way to the index's."

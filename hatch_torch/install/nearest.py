@@ -1,0 +1,82 @@
+"""The releases nearest to those asked for that run here, as for an old repository on a new card."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from packaging.version import Version
+
+from hatch_torch.base.errors import Refusal
+from hatch_torch.catalog.builds import known_releases
+from hatch_torch.catalog.stack import COMPANIONS, companion_spec
+from hatch_torch.environment.environment import Environment
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.needs import merged_specs
+from hatch_torch.model.versions import allows, intersect, some_version
+from hatch_torch.project.install_request import InstallRequest
+from hatch_torch.project.requested import parse_entry
+from hatch_torch.project.requirements_file import Entry
+from hatch_torch.project.settings import Settings
+from hatch_torch.resolve.of_wishlist import WishlistResolver
+from hatch_torch.resolve.pinning import pins_for
+
+
+def find_nearest(
+    request: InstallRequest, environment: Environment, settings: Settings, machine: Machine
+) -> dict[str, str] | None:
+    """Return a specifier for torch and each wanted companion. None if no other release helps."""
+    asked = _releases_asked_for(request)
+    if not asked or asked == known_releases():
+        return None
+    try:
+        resolver = WishlistResolver(with_releases(request, {}), environment, settings, machine)
+        others = sorted(known_releases() - asked, key=lambda release: _distance(release, asked))
+        resolution = resolver.first_as_good(others)
+    except Refusal:
+        return None
+    if resolution is None:
+        return None
+    companions = [name for name in COMPANIONS if name in resolver.wanted]
+    pins = pins_for(resolution, [(name, "") for name in companions])
+    specs = {"torch": f"=={resolution.version}"}
+    for name in companions:
+        file = pins[name].file
+        specs[name] = f"=={file.public}" if file else companion_spec(name, resolution.version)
+    return specs
+
+
+def with_releases(request: InstallRequest, specs: dict[str, str]) -> InstallRequest:
+    """Return a request with these specifiers on the stack, in place of the user's."""
+    packages = []
+    for package in request.packages:
+        if not package.is_ours_to_choose or package.requirement is None:
+            packages.append(package)
+        elif not package.entry.is_constraint:
+            extras = ",".join(sorted(package.requirement.extras))
+            text = f"{package.name}[{extras}]" if extras else package.name
+            packages.append(parse_entry(Entry(text, package.entry.place)))
+    for name, spec in specs.items():
+        packages.append(parse_entry(Entry(name + spec, "the nearest release", is_constraint=True)))
+    return replace(request, packages=packages, left_to_torch=[])
+
+
+def _releases_asked_for(request: InstallRequest) -> set[Version]:
+    """Find the releases of torch that the request allows, by its own pin or its companions'."""
+    specs = merged_specs(request.needs)
+    on_torch = specs.pop("torch", "")
+    releases = {release for release in known_releases() if allows(on_torch, release)}
+    if not releases:  # one from before the catalog
+        return {version} if (version := some_version(on_torch)) else set()
+    with_companions = {
+        release
+        for release in releases
+        if all(some_version(intersect(s, companion_spec(n, release))) for n, s in specs.items())
+    }
+    return with_companions or releases
+
+
+def _distance(release: Version, asked: set[Version]) -> tuple[int, bool]:
+    """Count the releases that lie between. Of two that are as near, the newer comes first."""
+    order = sorted({*known_releases(), *asked})
+    steps = min(abs(order.index(release) - order.index(one)) for one in asked)
+    return steps, release < max(asked)

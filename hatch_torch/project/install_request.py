@@ -1,0 +1,100 @@
+"""What one install asks for, and the settings of the installer that will do it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from hatch_torch.catalog.stack import INDEX_ONLY, rocm_sdk_parts
+from hatch_torch.environment.environment import Environment
+from hatch_torch.model.needs import Need
+from hatch_torch.project.installer_settings import InstallerSettings
+from hatch_torch.project.requested import RequestedPackage
+from hatch_torch.project.requirements_file import (
+    INDEX_FLAGS,
+    Option,
+    expanded,
+)
+
+_VENDORS_NAMES = (
+    *("pytorch-triton", "pytorch-triton-rocm", "pytorch-triton-xpu", "triton-rocm", "triton-xpu"),
+    *("rocm", "rocm-bootstrap"),
+)
+
+
+@dataclass
+class InstallRequest:
+    """Holds only what applies to one environment, and nothing that names a backend of torch."""
+
+    installer: InstallerSettings
+    packages: list[RequestedPackage] = field(default_factory=list)  # with the constraints
+    options: list[Option] = field(default_factory=list)
+    option_lines: list[str] = field(default_factory=list)  # the same, for this installer
+    # What a frozen list has for the sake of its own build of torch.
+    left_to_torch: list[RequestedPackage] = field(default_factory=list)
+    overridden: set[str] = field(default_factory=set)  # members of the stack, by uv's settings
+    other_inputs: Sequence[str] = ()  # files for uv's resolver, which may need torch too
+    keeps_a_torch_index: bool = False  # one backend's index stays in use for other packages
+    takes_the_nearest: bool = False  # releases of the stack, if those asked for cannot be had
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def required(self) -> list[RequestedPackage]:
+        return [package for package in self.packages if not package.entry.is_constraint]
+
+    @property
+    def constraints(self) -> list[RequestedPackage]:
+        return [package for package in self.packages if package.entry.is_constraint]
+
+    @property
+    def needs(self) -> list[Need]:
+        """Its requirements and constraints on the stack."""
+        return [
+            Need(p.name, str(p.requirement.specifier), installs=not p.entry.is_constraint)
+            for p in self.packages
+            if p.is_ours_to_choose and p.requirement
+        ]
+
+    @property
+    def has_others(self) -> bool:
+        """Whether anything is asked for besides the stack."""
+        return bool(self.other_inputs) or not all(p.is_ours_to_choose for p in self.required)
+
+    def names_a_source_for(self, name: str) -> bool:
+        return any(package.name == name and package.has_own_source for package in self.packages)
+
+    def values(self, *flags: str) -> list[str]:
+        return [expanded(option.value) for option in self.options if option.flag in flags]
+
+    @property
+    def forbids_indexes(self) -> bool:
+        return bool(self.values("--no-index")) or self.installer.sources.no_index
+
+    @property
+    def requires_hashes(self) -> bool:
+        return bool(self.values("--require-hashes")) or self.installer.requires_hashes
+
+    @property
+    def forbids_builds(self) -> bool:
+        return ":all:" in self.values("--only-binary") or self.installer.forbids_builds
+
+    @property
+    def find_links(self) -> list[str]:
+        """The places that may hold torch's wheels, whichever installer was told of them."""
+        places = [*self.values("--find-links"), *self.installer.sources.find_links]
+        places += os.environ.get("PIP_FIND_LINKS", "").split()
+        places += filter(None, os.environ.get("UV_FIND_LINKS", "").split(","))
+        return list(dict.fromkeys(places))
+
+    def names_to_hide(self, environment: Environment) -> list[str]:
+        """List the names of PyTorch's and vendors' indexes that uv must not look up.
+
+        uv asks an index even about an installed dependency, and the default one has strangers'
+        packages under these names.
+        """
+        names = set(filter(INDEX_ONLY.fullmatch, environment.packages))
+        sources = self.installer.sources
+        if not (self.values(*INDEX_FLAGS) or sources.extra or sources.find_links):
+            names.update(_VENDORS_NAMES, rocm_sdk_parts())  # no vendor's index could supply them
+        return sorted(names - {p.name for p in self.packages if p.has_own_source})

@@ -1,0 +1,154 @@
+"""Each kind of line that pip's requirements format has, and the limits on such files."""
+
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from hatch_torch import HatchTorchError
+from hatch_torch.environment.environment import Environment
+from hatch_torch.project.installer_settings import InstallerSettings
+from hatch_torch.project.settings import Settings
+from hatch_torch.project.wishlist import build_request, read_file
+
+DIGEST = "sha256:" + "a" * 64
+
+
+def request_for(content, uv="uv"):
+    Path("r.txt").write_bytes(content if isinstance(content, bytes) else content.encode())
+    file, installer = read_file("r.txt", Settings()), InstallerSettings(uv)
+    return build_request(file.entries, file.options, Environment.current(), Settings(), installer)
+
+
+@pytest.mark.parametrize(
+    ("text", "lines", "flags"),
+    [
+        (
+            "--extra-index=http://a -ihttp://b",
+            ["--extra-index-url http://a", "--index-url http://b"],
+            [],
+        ),
+        ("--pypi-url 'http://a'\n--index http://b", ["--index-url http://b"], []),
+        ("--no-binary a,b", ["--no-binary a", "--no-binary b"], []),
+        (
+            "--trusted-host a --trusted-host=b:1",
+            [],
+            ["--allow-insecure-host=a", "--allow-insecure-host=b:1"],
+        ),
+        ("--pre", [], ["--prerelease=allow"]),
+        ("--all-releases :all:\n--all-releases :none:", [], []),
+        ("--only-final :all:", [], ["--prerelease=disallow"]),
+        ("--only-final a", [], []),
+        ("--pre\n--only-final a", [], ["--prerelease=allow", "--prerelease-package=a=disallow"]),
+        (f"--no-require-hashes\n--hash={DIGEST}", [], []),
+        ('a -C "k=v w"', [], ["--config-settings-package=a:k=v w"]),
+        (
+            "-e . --config-settings editable_mode=compat",
+            [],
+            ["--config-setting=editable_mode=compat"],
+        ),
+        ("${OPTIONS}", ["--extra-index-url http://a"], []),
+    ],
+)
+def test_what_uv_is_told_for_pips_options(monkeypatch, text, lines, flags):
+    monkeypatch.setenv("OPTIONS", "--extra-index-url http://a")
+    request = request_for(text)
+    assert (request.option_lines, list(request.installer.options)) == (lines, flags)
+
+
+def test_pip_is_told_its_own_options_as_they_are():
+    request = request_for(
+        "--all-releases a,b\n--only-final=c\na --config-settings='k=v w'", uv=None
+    )
+    assert request.option_lines == ["--all-releases a,b", "--only-final c"]
+    assert request.packages[0].line == "a --config-settings 'k=v w'"
+
+
+def test_one_packages_prereleases_become_a_constraint_for_uv():
+    assert [package.line for package in request_for("--all-releases a").constraints] == [
+        "a>=0.dev0"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "line", "name"),
+    [
+        (b"# -*- coding: latin-1 -*-\nsix  # caf\xe9", "six", "six"),
+        ("six -f http://a --extra-index-url http://b", "six", "six"),
+        ("six ; os_name != 'a --b'", "six ; os_name != 'a --b'", "six"),
+        ("a-1-py3-none-any.whl[x];os_name!='a'", "a-1-py3-none-any.whl[x];os_name!='a'", "a"),
+        ("a.tar.xz", "a.tar.xz", ""),
+        ("-e git+git@host:a/b.git#egg=b", "-e git+git@host:a/b.git#egg=b", ""),
+        (
+            "http://host/a.zip#egg=a ; os_name != 'a'",
+            "http://host/a.zip#egg=a ; os_name != 'a'",
+            "",
+        ),
+    ],
+)
+def test_a_requirement_reaches_the_installer_as_it_was_meant(content, line, name):
+    for file in ("a-1-py3-none-any.whl", "a.tar.xz"):
+        Path(file).touch()
+    assert [(package.line, package.name) for package in request_for(content).packages] == [
+        (line, name)
+    ]
+
+
+def test_hashes_in_each_spelling():
+    (package,) = request_for(
+        f'six==1 --hash {DIGEST} \\\n\t--hash="{DIGEST}" --has={DIGEST}'
+    ).packages
+    assert package.entry.hashes == (DIGEST,) * 3
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("# coding: nonsense\nsix", "not NONSENSE text"),
+        ("six --bogus", "--bogus is not an option"),
+        ("--no", "--no is not an option"),
+        ("six ; " + "(" * 4000 + "os_name == 'a'" + ")" * 4000, "is no requirement .*nested"),
+        ("six" + " " * 1_000_000 + "x", "longer than 10000"),
+        ("\n" * 200_001, "more than 200000 lines"),
+    ],
+    ids=range(6),
+)
+def test_bad_input_is_named(content, message):
+    with pytest.raises(HatchTorchError, match=message):
+        request_for(content)
+
+
+def test_the_limits_hold_across_includes():
+    for number in range(1001):
+        Path(f"{number}.txt").write_text("#" * 3_000_000 if number < 3 else "")
+    with pytest.raises(HatchTorchError, match="more than 8 MiB"):
+        request_for("-r 0.txt\n-r 1.txt\n-r 2.txt")
+    with pytest.raises(HatchTorchError, match="more than 1000 files"):
+        request_for("".join(f"-r {number}.txt\n" for number in range(1, 1001)))
+
+
+def under_a_cap_on_memory(*arguments, **variables):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (400 * 2**20,) * 2)
+
+    command = [sys.executable, "-m", "hatch_torch", *arguments]
+    result = subprocess.run(command, preexec_fn=cap, capture_output=True, text=True, env=variables)
+    assert result.returncode == 1 and "Traceback" not in result.stderr, result.stderr
+    return result.stderr
+
+
+@pytest.mark.parametrize("name", ["huge.txt", "/dev/zero"])
+def test_a_huge_file_is_refused_under_a_cap_on_memory(name):
+    with open("huge.txt", "wb") as file:
+        file.truncate(2**30)
+    said = under_a_cap_on_memory("install", "--offline", "--python", sys.executable, "-r", name)
+    assert "larger than 8 MiB" in said
+
+
+def test_a_page_with_millions_of_links_is_refused_under_a_cap_on_memory(tmp_path):
+    Path("cpu/torch").mkdir(parents=True)
+    Path("cpu/torch/index.html").write_text("<a href=a>" * 3_000_000)
+    variables = {"HATCH_TORCH_INDEX": tmp_path.as_uri(), "HATCH_TORCH_BACKEND": "cpu"}
+    assert "more than 200000 links" in under_a_cap_on_memory("explain", **variables)
