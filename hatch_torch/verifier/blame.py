@@ -6,6 +6,7 @@ import errno
 import os
 import re
 import sys
+from itertools import product
 from typing import NamedTuple
 
 from hatch_torch.catalog.stack import COMPANIONS
@@ -114,8 +115,15 @@ def blame_owner(facts: Facts, step: Step, *, on_a_gpu: bool) -> Blame | None:
             return blame
     if on_a_gpu:
         return _blame_the_runtime(facts)
-    for failure in failures:
-        if blame := failure.on_a_changed_file() or failure.on_a_request_to_the_system():
+    rules = (
+        _Failure.on_a_foreign_library,
+        _Failure.on_a_changed_file,
+        _Failure.on_a_request_to_the_system,
+        _Failure.on_torchs_caller,
+        _Failure.on_torchs_own_parts,
+    )
+    for failure, rule in product(failures, rules):
+        if blame := rule(failure):
             return blame
     return None
 
@@ -270,6 +278,9 @@ class _Failure:
         library = self.raised.lacked_library
         if not library or library_names.is_of_the_stack(library) or _FROM_A_WHEEL.match(library):
             return None
+        # torch takes only numbered libraries from the system, so any other is one of its own.
+        if library.endswith(".so") and self.running and self.running.name == "torch":
+            return None
         for package in self.environment.packages.values():
             if any(file.name == library for file in package.libraries):
                 return None
@@ -285,6 +296,20 @@ class _Failure:
                 cause = f"{owner.file} is left over from another install, and no part of {owner}."
                 step = f"Uninstall {owner.name}, delete {owner.folder / owner.module}, and install"
                 return Blame(cause, Advice(f"{step} it again."))
+        return None
+
+    def on_a_foreign_library(self) -> Blame | None:
+        """Name a library that the error is about, and that is not torch's."""
+        for path in self.raised.libraries[:1]:
+            owner = find_file_owner(path, self.environment)
+            if not owner:
+                cause = f"{path} was loaded from outside the environment, and does not suit torch."
+                return Blame(cause, Advice("Update it, or keep it out of the loader's way."))
+            if owner.package and owner.name != "torch":
+                cause = f"{owner.file.name} of {owner} does not load."
+                return Blame(
+                    cause, Advice(f"Reinstall {owner.name}, in the release that torch needs.")
+                )
         return None
 
     def on_a_changed_file(self) -> Blame | None:
@@ -325,3 +350,21 @@ class _Failure:
         step = f"Reinstall {owner.name}. If that does not help, install a release of it that "
         beside = " and this torch" if owner.name in COMPANIONS else ""
         return Blame(cause, Advice(f"{step}supports {self.python}{beside}."))
+
+    def on_torchs_caller(self) -> Blame | None:
+        """Name a package whose import asks something of torch that torch turns down."""
+        callers = (o for o in self.frames if o.package and o.name != "torch")
+        if not (caller := next(callers, None)):
+            return None
+        cause = f"{caller} makes a call that {self.running} does not accept."
+        return Blame(cause, Advice(f"Install a release of {caller.name} made for this torch."))
+
+    def on_torchs_own_parts(self) -> Blame | None:
+        """A sound torch never lacks a name or a symbol of its own."""
+        raised, owner = self.raised, self.running
+        kinds = ("AttributeError", "NameError", "SyntaxError", "IndentationError")
+        lacks_a_symbol = any(o.name == "torch" for o in self._owners(raised.libraries))
+        if not owner or not owner.package or not (raised.kind in kinds or lacks_a_symbol):
+            return None
+        detail = f"The parts of {owner} do not fit together, as after one install over another."
+        return self._damaged(owner.package, detail)

@@ -134,3 +134,9 @@ def test_a_mac_whose_gpu_torch_cannot_use(site, system, version, error, alarms):
     checks = checks_of(SimpleNamespace(environment=environment), host(system))
     del checks["compute:cpu"]  # a stand-in cannot compute
     assert {c.id: c.status for c in checks.values() if c.status in ("warn", "fail")} == alarms
+
+
+def test_a_library_from_outside_is_named(site):
+    put_torch(site, "2.14.1+cpu", "raise ImportError('/opt/x/libucc.so.1: undefined symbol: ucs')")
+    said = advice(site, "import")
+    assert ("/opt/x/libucc.so.1 was loaded from outside" in said, FIX in said) == (True, False)
