@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import tomlkit
 
-from hatch_torch.base import processes
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.files import dig, read_toml
-from hatch_torch.base.log import redacted
-from hatch_torch.base.variables import is_set
 from hatch_torch.catalog.stack import STACK
 from hatch_torch.deliver import in_place, shared_lock
 from hatch_torch.lookup.exported import ExportedPackage, Line, LineWriter, read_export
@@ -42,9 +37,8 @@ from hatch_torch.resolve.locked import locked_choice
 from hatch_torch.resolve.pinning import Pin, pin_for, pins_for
 from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.resolver import Resolver
-from hatch_torch.uv.runner import uv_on_hand
-
-_SECONDS = 900
+from hatch_torch.uv.arguments import UvArguments
+from hatch_torch.uv.runner import FOR_A_SCRATCH_PROJECT, Uv
 
 
 class Export(NamedTuple):
@@ -58,7 +52,8 @@ class Exporter:
     ) -> None:
         """`arguments` are for `uv export`, such as extras and groups."""
         self.project, self.arguments, self.notes = project, list(arguments), list[str]()
-        settings = project.settings(offline="--offline" in arguments)
+        self.parsed = UvArguments.parse(["export", *arguments], project.workspace.root)
+        settings = project.settings(offline=self.parsed.has("--offline"))
         if backend is not None:
             try:
                 settings = settings._replace(backend=parse_backend(backend, ("auto",)))
@@ -120,9 +115,11 @@ class Exporter:
         return self._for_another_backend(folder)
 
     def _bring_the_lock_up_to_date(self) -> None:
-        by_flag = {"--locked", "--frozen"} & set(self.arguments)
-        if not (by_flag or is_set("UV_LOCKED") or is_set("UV_FROZEN")):
-            _uv(["lock", *["--offline"] * self.checkout.settings.offline], self.root, {})
+        if self.parsed.may_write_lock:
+            options = self.parsed.lock_options
+            if self.checkout.settings.offline and "--offline" not in options:
+                options.append("--offline")
+            Uv.find().output("lock", *options, cwd=self.root)
 
     def _uv_export(
         self, options: Sequence[str], variables: Mapping[str, str | None] | None = None
@@ -134,12 +131,12 @@ class Exporter:
         command += self._the_member_here()
         if "hatch-torch" not in map(name_of, self.project.workspace.dependencies):
             command.append("--prune=hatch-torch")
-        return _uv(command, self.root, variables or {})
+        return Uv.find().output(*command, cwd=self.root, variables=variables)
 
     def _for_another_backend(self, folder: Path) -> str:
         """A lock has one backend for a platform, so a scratch copy is locked with this one."""
         checkout, project = self.checkout, self.project
-        if {"--locked", "--frozen"} & set(self.arguments):
+        if self.parsed.has("--locked", "--frozen"):
             raise HatchTorchError(
                 f"uv.lock has no {checkout.settings.backend} for {checkout.machine.platform}. "
                 "Leave out --locked and --frozen. The lock stays as it is either way."
@@ -162,7 +159,7 @@ class Exporter:
 
         self.notes.append("uv.lock has no such build, so this was resolved beside it.")
         self.root = folder
-        return self._uv_export([], dict.fromkeys(("UV_LOCKED", "UV_FROZEN", "UV_PROJECT")))
+        return self._uv_export([], FOR_A_SCRATCH_PROJECT)
 
     def _pins(self) -> list[Pin]:
         """With the locked release of torch, if the backend has it."""
@@ -186,11 +183,8 @@ class Exporter:
 
     def _within_the_cutoff(self, requirements: Requirements) -> Requirements:
         """Hold the stack to the releases that `exclude-newer` allows."""
-        installer = uv_settings(find_uv(), read_config(self.root))
-        flags = []
-        for word, following in pairwise([*self.arguments, ""]):
-            if word.startswith("--exclude-newer"):
-                flags.append(word if "=" in word else f"{word}={following}")
+        installer = uv_settings(Uv.find().path, read_config(self.root))
+        flags = [str(o) for o in self.parsed.options if o.flag.startswith("--exclude-newer")]
         installer = replace(
             installer,
             options=[f"--project={self.root}", *flags],
@@ -202,7 +196,7 @@ class Exporter:
 
     def _the_member_here(self) -> list[str]:
         """As uv would take it from the current folder."""
-        if any(word.startswith(("--package", "--all-packages")) for word in self.arguments):
+        if self.parsed.has("--package", "--all-packages"):
             return []
         here = Path.cwd().resolve()
         members = self.project.family[1:]
@@ -243,19 +237,3 @@ class Exporter:
                 "can have none."
             )
         return [line.requirement for line in lines]
-
-
-def find_uv() -> str:
-    uv = uv_on_hand()
-    if not uv:
-        raise HatchTorchError("uv is not on PATH. Install it, for example with `pip install uv`.")
-    return uv
-
-
-def _uv(arguments: Sequence[str], folder: Path, variables: Mapping[str, str | None]) -> str:
-    """A variable that is None is unset."""
-    env = {name: value for name, value in {**os.environ, **variables}.items() if value is not None}
-    result = processes.capture([find_uv(), *arguments], cwd=folder, env=env, seconds=_SECONDS)
-    if result.returncode:
-        raise HatchTorchError(redacted(f"`uv {arguments[0]}` failed.\n{result.stderr.strip()}"))
-    return result.stdout
