@@ -111,12 +111,11 @@ def blame_owner(facts: Facts, step: Step, *, on_a_gpu: bool) -> Blame | None:
     """Name whoever failed, for an error that nothing else explains."""
     failures = [_Failure(facts, raised) for raised in exceptions_in(step)]
     for failure in failures:
-        if blame := failure.on_its_own_code():
+        if blame := failure.on_a_foreign_library() or failure.on_its_own_code():
             return blame
     if on_a_gpu:
         return _blame_the_runtime(facts)
     rules = (
-        _Failure.on_a_foreign_library,
         _Failure.on_a_changed_file,
         _Failure.on_a_request_to_the_system,
         _Failure.on_torchs_caller,
@@ -200,7 +199,8 @@ class _Failure:
         user = self.running
         cause = f"{user or 'It'} uses {lacked}, which {self.python} does not have."
         name = user.name if user else "it"
-        return Blame(cause, Advice(f"Install a release of {name} that supports {self.python}."))
+        step = f"Install a release of {name} that supports {self.python}"
+        return Blame(cause, Advice(f"{step}, or update Python to its newest patch release."))
 
     def on_a_module(self) -> Blame | None:
         module, user = self.raised.lacked_module, self.running
@@ -303,13 +303,11 @@ class _Failure:
         for path in self.raised.libraries[:1]:
             owner = find_file_owner(path, self.environment)
             if not owner:
-                cause = f"{path} was loaded from outside the environment, and does not suit torch."
+                cause = f"{path} was loaded from outside the environment, and does not work here."
                 return Blame(cause, Advice("Update it, or keep it out of the loader's way."))
             if owner.package and owner.name != "torch":
                 cause = f"{owner.file.name} of {owner} does not load."
-                return Blame(
-                    cause, Advice(f"Reinstall {owner.name}, in the release that torch needs.")
-                )
+                return Blame(cause, Advice(f"Reinstall {owner.name}, or install another release."))
         return None
 
     def on_a_changed_file(self) -> Blame | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from hatch_torch.catalog.stack import COMPANIONS, TRITON, predates_numpy_2
 from hatch_torch.model.backends import toolkit
+from hatch_torch.model.versions import release
 from hatch_torch.probe.hidden import in_container
 from hatch_torch.resolve.pinning import Pin
 from hatch_torch.verifier import shadows, variables
@@ -44,6 +45,9 @@ def _circumstances(facts: Facts, name: str) -> dict[str, str]:
         found["compat"] = step
     if names := [name for name in variables.suspects(facts.system.env) if "ALLOC_CONF" in name]:
         found["allocator-set"] = listed(names)
+    numpy = facts.environment.packages.get("numpy")
+    if numpy and release(numpy.version).major < 2:
+        found["numpy-1"] = numpy.version
     if not torch:
         return found
     found[torch.device] = found[f"torch-{torch.public}"] = ""
@@ -80,14 +84,15 @@ def diagnose(facts: Facts, name: str, step: Step, subject: str) -> Finding:
     faults = []
     if not found or found.failure.damage:
         faults = facts.inventory.named_in(line, culprit)
-    # A warning on the way, or an entry that fits many errors, tells less than the traceback.
-    is_a_guess = not found or found.failure.broad or found.line not in (step.error or "")
-    if is_a_guess and not faults and (blame := blame_lack(facts, step)):
-        return blame.as_finding(name, subject)
-    # A trial that succeeded outweighs any entry, unless that names the same variable and more.
+    # A trial that succeeded outweighs the rest, unless an entry names that variable and more.
     told = found.failure.fix if found else ""
     is_news = not all(variable in told for variable in step.works_without)
-    if (is_news or not found) and (blame := blame_variable(facts, step)):
+    # A warning on the way, or an entry that fits many errors, tells less than the traceback.
+    is_a_guess = not found or found.failure.broad or found.line not in (step.error or "")
+    blame = blame_variable(facts, step) if is_news else None
+    if not blame and is_a_guess and not faults:
+        blame = blame_lack(facts, step) or (None if found else blame_variable(facts, step))
+    if blame:
         return blame.as_finding(name, subject)
     if found and found.failure.damage and not faults:
         faults = facts.inventory.likely_behind(culprit)

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from hatch_torch import Gpu
 from hatch_torch.base.errors import Refusal
 from hatch_torch.base.files import read_toml
 from hatch_torch.model.machine_file import read_machine
@@ -55,6 +56,8 @@ def rebuild(case, monkeypatch):
     for path, text in case.get("files", {}).items():
         (file := site.folder / fill(path)).parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text)
+    for path in case.get("removed", ()):
+        (site.folder / path).unlink()
     env = {variable: fill(value) for variable, value in case.get("env", {}).items()}
     for variable, value in env.items():
         monkeypatch.setenv(variable, value)
@@ -78,6 +81,8 @@ def test_a_failure_gets_its_cause_and_its_step(name, monkeypatch):
 def test_requirements_get_a_build_that_works(name):
     case = REQUIREMENTS[name]
     machine = read_machine(machine_file(case["machine"]))._replace(python=case["python"])
+    if "card" in case:
+        machine = machine._replace(gpus=(Gpu("nvidia", "The card", None, case["card"]),))
     graph = Declared(tuple(parse_lines(case["lines"])))
     requirements = Requirements(tuple(parse_needs(case["lines"])), dependencies=graph)
     try:
