@@ -23,11 +23,11 @@ from hatch_torch.install.installed import InstalledPackages
 from hatch_torch.install.plan import InstallPlan
 from hatch_torch.install.planner import Planner
 from hatch_torch.install.run_context import Answer, RunContext
-from hatch_torch.install.script import Script
 from hatch_torch.model.backends import from_local
 from hatch_torch.model.results import PYPI
 from hatch_torch.project.installer_settings import InstallerSettings
 from hatch_torch.project.requirements_file import Entry, Option
+from hatch_torch.project.script import Script
 from hatch_torch.project.settings import Settings
 from hatch_torch.project.uv_config import Table
 from hatch_torch.project.wishlist import build_request, read_file

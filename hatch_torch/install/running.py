@@ -12,13 +12,13 @@ from hatch_torch.environment.discover import find_environment
 from hatch_torch.environment.installed_torch import find_torch
 from hatch_torch.install import sync
 from hatch_torch.install.run_context import RunContext
-from hatch_torch.install.script import Script
 from hatch_torch.project import uv_config
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.layout import Layout
 from hatch_torch.project.locate import find_project
 from hatch_torch.project.project import Project
 from hatch_torch.project.python import project_python
+from hatch_torch.project.script import Script
 from hatch_torch.project.settings import Settings, load_settings
 from hatch_torch.uv.arguments import UvArguments
 from hatch_torch.uv.runner import Uv

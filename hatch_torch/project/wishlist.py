@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
+from pathlib import Path
 
 from hatch_torch.base.errors import HatchTorchError, IndexFailure
 from hatch_torch.base.log import redacted
@@ -32,6 +33,7 @@ from hatch_torch.project.requirements_file import (
     read_requirements,
     source_named,
 )
+from hatch_torch.project.script import Script
 from hatch_torch.project.settings import Settings
 
 _COMMAND_LINE = "the command line"
@@ -57,7 +59,10 @@ def gather(
         for text in installer.constraints
         if name_of(text) in STACK
     ]
-    files = [read_file(name, settings) for name in requirement_files]
+    files = [
+        _read_script(name) if name.endswith(".py") else read_file(name, settings)
+        for name in requirement_files
+    ]
     for name in (*constraint_files, *installer.constraint_files):
         files.append(read_file(name, settings, as_constraints=True))
     entries += [entry for file in files for entry in file.entries]
@@ -89,6 +94,24 @@ def read_file(name: str, settings: Settings, *, as_constraints: bool = False) ->
         missing = redacted(include.value)
         raise HatchTorchError(f"{include.place}: there is no file {missing!r}. Correct it.")
     return file
+
+
+def _read_script(name: str) -> RequirementsFile:
+    """Read a script's inline metadata, if a list of requirements can say all that it does."""
+    script = Script.read(Path(name))
+    if script is None:
+        raise HatchTorchError(
+            f"{name} has no valid inline metadata. Add it with `uv add --script`."
+        )
+    if others := sorted(script.uv_table.keys() - {"constraint-dependencies"}):
+        raise HatchTorchError(
+            f"{name} has the uv setting `{others[0]}`, which holds only when the script runs. "
+            f"Use `hatch-torch run {name}`, which also says which torch it chose."
+        )
+    entries = [Entry(text, name) for text in script.dependencies]
+    for text in script.uv_table.get("constraint-dependencies", []):
+        entries.append(Entry(text, name, is_constraint=True))
+    return RequirementsFile(entries)
 
 
 def build_request(

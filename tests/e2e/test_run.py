@@ -131,3 +131,11 @@ def test_a_scripts_environment_can_be_checked_once_it_has_run(box):
 def test_no_build_passes_over_the_rocm_that_needs_a_source_package(box):
     box.write("s.py", script(["torch"]))
     assert shown(box.on("rx7900"), "--no-build", "s.py")[0].endswith("+rocm7.2")
+
+
+def test_explain_reads_a_script_unless_that_would_lose_its_settings(box):
+    box.on("gtx1080").write("s.py", script(["pins-torch"]))
+    explained = json.loads(box.ht("explain", "-r", "s.py", "--json").stdout)
+    assert (explained["torch"], explained["backend"]) == ("2.12.1", "cu126")
+    box.write("s.py", script(["acme-lib"], '[tool.uv]\nindex-url = "http://127.0.0.1:9/simple"'))
+    assert "`index-url`" in box.ht("explain", "-r", "s.py", status=1).stderr
