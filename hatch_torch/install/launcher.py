@@ -33,6 +33,8 @@ from hatch_torch.resolve.of_wishlist import machine_for
 from hatch_torch.uv.arguments import Effect
 from hatch_torch.uv.runner import UvError
 
+# Not that of the probe's own environment, which under --no-cache is gone at once.
+_PRINT_THE_PYTHON = "import os, sys\nprint(os.path.realpath(sys._base_executable))\n"
 _LAUNCH = """
 import contextlib, os, subprocess, sys
 
@@ -177,7 +179,7 @@ def _header(metadata: dict[str, Any]) -> str:
 def empty_environment_for(script: Script, context: RunContext) -> Environment:
     """Describe an environment with no packages, of the Python that uv would take for a script."""
     metadata = {key: value for key, value in script.metadata.items() if key == "requires-python"}
-    text = _header({**metadata, "dependencies": []}) + "import sys\nprint(sys.executable)\n"
+    text = _header({**metadata, "dependencies": []}) + _PRINT_THE_PYTHON
     probe = cache_folder() / f"python-{hashlib.sha256(text.encode()).hexdigest()[:20]}.py"
     files.write(probe, text)
     options = [f"--project={context.folder}", *context.arguments.options_for(Effect.RESOLVING)]

@@ -35,7 +35,7 @@ from hatch_torch.resolve.of_wishlist import machine_for
 
 _BENEATH = "the environment"  # where a limit to its own torch comes from
 _PROBE = """
-import json, sys
+import json, os, sys
 from importlib import metadata
 try:
     found = metadata.distribution("torch")
@@ -43,7 +43,7 @@ try:
 except metadata.PackageNotFoundError:
     torch = [None, None]
 with open(sys.argv[1], "w") as file:
-    json.dump([[sys.executable, sys._base_executable], *torch], file)
+    json.dump([[sys.executable, os.path.realpath(sys._base_executable)], *torch], file)
 """
 
 

@@ -139,3 +139,8 @@ def test_explain_reads_a_script_unless_that_would_lose_its_settings(box):
     assert (explained["torch"], explained["backend"]) == ("2.12.1", "cu126")
     box.write("s.py", script(["acme-lib"], '[tool.uv]\nindex-url = "http://127.0.0.1:9/simple"'))
     assert "`index-url`" in box.ht("explain", "-r", "s.py", status=1).stderr
+
+
+def test_a_script_runs_though_uv_keeps_no_environment(box):
+    box.write("s.py", script(["torch"]))
+    assert shown(box, "--no-cache", "--with", "needs-torch", "s.py")[0].endswith("+cpu")
