@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from hatchling.metadata.plugin.interface import MetadataHookInterface
@@ -13,9 +13,13 @@ from hatchling.plugin import hookimpl
 
 from hatch_torch.base import log
 from hatch_torch.base.errors import one_message
-from hatch_torch.deliver import hatchling_internals
-from hatch_torch.deliver.build_kind import BuildKind, classify
+from hatch_torch.layouts.hook import hatchling_internals
 from hatch_torch.model import record
+from hatch_torch.project.folder import FOLDER
+from hatch_torch.uv.build_kind import BuildKind, classify
+
+if TYPE_CHECKING:
+    from hatch_torch.layouts.hook.dispatch import Delivery
 
 
 class TorchMetadataHook(MetadataHookInterface):
@@ -33,28 +37,26 @@ class TorchMetadataHook(MetadataHookInterface):
 
 
 class TorchBuildHook(BuildHookInterface):  # type: ignore[type-arg]
-    """Appends the route and the record. Only a build hook can tell an install from a release."""
+    """Appends the pins and the record. Only a build hook can tell an install from a release."""
 
     PLUGIN_NAME = "torch"
     _scratch: tempfile.TemporaryDirectory[str] | None = None
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        # Not at the top, since the process that only asks for build requirements loads this too.
-        from hatch_torch.deliver.dispatch import deliver
-        from hatch_torch.project.folder import FOLDER
-
         log.configure()
         kind = classify(self.target_name, version, self.root, self.directory)
         with one_message():
-            # Both describe the builder's hardware.
+            # Both may describe the builder's hardware.
             hatchling_internals.leave_out(self.build_config, FOLDER, "uv.lock")
-            delivery = None if kind is BuildKind.RELEASE else deliver(Path(self.root), kind)
+            delivery = None if kind is BuildKind.RELEASE else _deliver(Path(self.root), kind)
         if delivery is None:
             return
-        requirements = delivery.requirements
-        if kind is not BuildKind.UV_EDITABLE:
-            requirements = hatchling_internals.put_first(self.metadata, requirements)
-        build_data["dependencies"].extend(requirements)
+        from hatch_torch.layouts.hook.pins import FOR_GROUPS
+
+        if any(FOR_GROUPS in line for line in delivery.requirements):
+            hatchling_internals.add_extra(self.metadata, FOR_GROUPS)
+        rest = hatchling_internals.put_first(self.metadata, delivery.requirements)
+        build_data["dependencies"].extend(rest)
 
         self._scratch = tempfile.TemporaryDirectory()
         path = Path(self._scratch.name, record.FILENAME)
@@ -66,6 +68,25 @@ class TorchBuildHook(BuildHookInterface):  # type: ignore[type-arg]
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         if self._scratch:
             self._scratch.cleanup()
+
+
+def _deliver(root: Path, kind: BuildKind) -> Delivery | None:
+    # Not at the top, since the process that only asks for build requirements loads this too.
+    from hatch_torch.project.layout import Layout
+    from hatch_torch.project.project import Project
+    from hatch_torch.uv.arguments import UvArguments
+
+    project = Project(root)
+    arguments = None if kind is BuildKind.OTHER_INSTALL else UvArguments.of_this_build()
+    for_a_lock = arguments is not None and (
+        arguments.uses_the_lock if arguments.subcommand else kind is BuildKind.UV_EDITABLE
+    )
+    if for_a_lock and project.layout is Layout.SHARED_LOCK:
+        return None  # the lock has torch
+
+    from hatch_torch.layouts.hook.dispatch import deliver
+
+    return deliver(project, kind, arguments, for_a_lock=for_a_lock)
 
 
 @hookimpl

@@ -1,142 +1,174 @@
-"""Choosing a layout, and putting it in or taking it out."""
+"""Choose a layout, and put it in or take it out."""
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple
 
-from hatch_torch.adopt import (
-    hook,
-    in_place,
-    obstacles,
-    own_source,
-    selector,
-    shared_lock,
-    switching,
-)
-from hatch_torch.adopt.adoption import Adoption
-from hatch_torch.adopt.changes import Changes
+from hatch_torch import layouts
+from hatch_torch.adopt import locks, obstacles, own_source, upgrade
 from hatch_torch.adopt.migrate import migrate
-from hatch_torch.adopt.shared_tables import ENVIRONMENTS
-from hatch_torch.base import processes
-from hatch_torch.deliver import origin
-from hatch_torch.project import folder, variants
+from hatch_torch.adopt.upgrade import Carried
+from hatch_torch.layouts.base import Adoption
+from hatch_torch.layouts.shared.adoption import remove_folder
+from hatch_torch.probe.system import System
+from hatch_torch.project import folder, forwarders, origin, shared_table, variants
+from hatch_torch.project.edit.changes import Changes
+from hatch_torch.project.edit.uv_tables import SDIST_EXCLUDE, hatch_setting
 from hatch_torch.project.hand_routing import backends_by_hand
-from hatch_torch.project.layout import SELECTOR_FOLDER, Layout
+from hatch_torch.project.layout import Layout
 from hatch_torch.project.project import Project
-from hatch_torch.project.shared_table import TABLE
+from hatch_torch.project.remembered import Use, read_use
+from hatch_torch.project.settings import load_settings
+from hatch_torch.uv.lockfile import Lockfile
+from hatch_torch.uv.runner import uv_on_hand
+
+_NOT_IN_AN_SDIST = f"/{folder.FOLDER}"
 
 
-class _Editor(Protocol):
-    """A module that writes one layout."""
+class Wanted(NamedTuple):
+    """What `init` was asked for."""
 
-    ADVICE: str
-
-    def add(self, changes: Changes, adoption: Adoption) -> None: ...
-
-    def remove(self, changes: Changes) -> None: ...
-
-
-_EDITORS: dict[Layout, _Editor] = {
-    Layout.HOOK: hook,
-    Layout.SELECTOR: selector,
-    Layout.SHARED_LOCK: shared_lock,
-    Layout.IN_PLACE: in_place,
-}
+    layout: Layout | None = None
+    no_hook: bool = False  # beside a shared lock
+    convert: bool = False
+    offline: bool = False
 
 
-def plan_init(
-    project: Project,
-    wanted: Layout | None,
-    *,
-    offline: bool,
-    plain: bool = False,
-    convert: bool = False,
-) -> tuple[Changes, Layout]:
-    obstacles.check_adoptable(project, may_convert=convert or wanted is not None)
-    present, layout = project.layout, wanted or _default_layout(project, convert=convert)
+class Init(NamedTuple):
+    changes: Changes
+    layout: Layout
+    is_new: bool  # the project did not have this layout
+    is_first: bool  # it had none at all
+
+
+def plan_init(project: Project, wanted: Wanted) -> Init:
     changes = Changes(project.root)
+    carried = upgrade.take_out(changes)
+    present = changes.project().layout
+    is_first = carried is None and present is None
+    if is_first:
+        obstacles.check_adoptable(project, may_convert=wanted.convert or wanted.layout is not None)
+    layout = wanted.layout or _default_layout(changes.project(), present, wanted, is_first=is_first)
     if present and present is not layout:
-        _EDITORS[present].remove(changes)
-    by_hand = backends_by_hand(changes.project()) if layout.has_hook else {}
-    # A shared lock's own routing looks hand-written.
-    keeps_its_routing = layout is Layout.IN_PLACE or layout is present is Layout.SHARED_LOCK
-    mirror = None if keeps_its_routing else migrate(changes)
+        carried = _take_out(changes, present)
 
-    settings = project.with_the_hook.settings(offline=offline)
+    by_hand: dict[str, str] = {}
+    mirror = None
+    if layout is not Layout.IN_PLACE:
+        by_hand = backends_by_hand(changes.project())
+        mirror = migrate(changes)
+    keep = Lockfile(project.lock_path)
+    if carried:
+        keep = _carry_over(changes, carried, layout)
+
+    table = changes.project().with_the_settings.settings_table
+    settings = load_settings(project.root, table, offline=wanted.offline)
     settings = settings._replace(index_url=settings.index_url or mirror)
-    requirement = own_source.requirement()
-    # Only the flag moves a shared lock on to a newer format.
-    plain = plain or (wanted is None and (project.get(*TABLE) or {}).get("format", 1) == 1)
-    adoption = Adoption(changes.project(), requirement, mirror, settings, plain, by_hand)
-    _EDITORS[layout].add(changes, adoption)
-    if present and present is not layout:
-        switching.carry_settings(changes, project.with_the_hook, layout)
-    if present is not layout:
-        changes.notes += [*_warnings(adoption, layout), _EDITORS[layout].ADVICE]
-    elif changes.pending():
-        own_source.bring_up_to_date(changes, requirement)
-    return changes, layout
+    is_an_upgrade = carried is not None and present is None
+    adoption = Adoption(own_source.requirement(), settings, keep, mirror, by_hand, is_an_upgrade)
+    layouts.load(layout).add(changes, adoption)
+    if layout is Layout.SHARED_LOCK:
+        had_the_hook = carried.had_the_hook if carried else changes.project().hook_table is not None
+        is_converted = present is Layout.IN_PLACE
+        _settle_the_hook(changes, adoption, wanted, had_the_hook or is_first or is_converted)
+
+    obstacles.check_settings_still_hold(project, changes.project())
+    if present is not layout and layout is not Layout.IN_PLACE:
+        changes.notes += own_source.warnings(adoption.requirement)
+    return Init(changes, layout, present is not layout, is_first)
+
+
+def _default_layout(
+    project: Project, present: Layout | None, wanted: Wanted, *, is_first: bool
+) -> Layout:
+    if present and not (wanted.convert and present is Layout.IN_PLACE) and not wanted.no_hook:
+        return present
+    if is_first and not wanted.convert and variants.found_in(project):
+        return Layout.IN_PLACE
+    return Layout.SHARED_LOCK if uv_on_hand() or wanted.no_hook else Layout.HOOK
+
+
+def _take_out(changes: Changes, present: Layout) -> Carried:
+    """Plan the removal of a layout of today's, with any hook beside it."""
+    project = changes.project()
+    carried = Carried(
+        project.settings_table, read_use(project.root), project.hook_table is not None
+    )
+    for layout in dict.fromkeys([present, Layout.HOOK]):
+        layouts.load(layout).remove(changes)
+    table, keys = hatch_setting(changes, *SDIST_EXCLUDE)
+    table.discard(keys, lambda pattern: pattern == _NOT_IN_AN_SDIST)
+    return carried
+
+
+def _carry_over(changes: Changes, carried: Carried, layout: Layout) -> Lockfile:
+    """Write the settings where the new layout has them, and return the versions to keep."""
+    document, keys = hatch_setting(changes, "metadata", "hooks", "torch")
+    for key, value in carried.settings.items():
+        if layout is Layout.HOOK or (key == "packages" and carried.had_the_hook):
+            document.set((*keys, key), value)
+        elif key != "packages":
+            changes.document().set((*shared_table.TABLE, key), value)
+    if carried.used != Use():
+        changes.memories.append(carried.used)
+    return _reduce_the_lock(changes)
+
+
+def _reduce_the_lock(changes: Changes) -> Lockfile:
+    system = System()
+    return locks.reduce_to_versions(
+        changes, changes.project().pythons, f"{system.os}-{system.arch}"
+    )
+
+
+def _settle_the_hook(
+    changes: Changes, adoption: Adoption, wanted: Wanted, by_default: bool
+) -> None:
+    """Beside a shared lock, the hook serves pip and `uv pip`, which read no lock."""
+    project, hook = changes.project(), layouts.load(Layout.HOOK)
+    has_the_hook = project.hook_table is not None
+    if by_default and project.can_take_the_hook and not wanted.no_hook:
+        if has_the_hook or not origin.allows_older_python(project.requires_python):
+            hook.add(changes, adoption._replace(settings=project.settings(offline=wanted.offline)))
+            return
+        changes.notes.append(
+            f"The hook for pip was left out, since it needs Python {origin.OLDEST_PYTHON} and the "
+            "project allows an older one."
+        )
+    hook.remove(changes)
+    if project.can_take_the_hook:
+        _keep_out_of_the_sdist(changes)
+
+
+def _keep_out_of_the_sdist(changes: Changes) -> None:
+    """hatchling's sdist takes in everything, and that folder describes the builder's hardware."""
+    table, keys = hatch_setting(changes, *SDIST_EXCLUDE)
+    _, for_all_targets = hatch_setting(changes, "build", "exclude")
+    # A target's own list replaces the general one.
+    inherited = [] if table.get(*keys) else table.get(*for_all_targets) or []
+    table.extend(keys, [*inherited, _NOT_IN_AN_SDIST])
 
 
 def plan_remove(project: Project) -> Changes:
     changes = Changes(project.root)
-    if project.layout is None:  # an earlier run may have been cut short
+    earlier = upgrade.take_out(changes)
+    present = changes.project().layout
+    if present:
+        _take_out(changes, present)
+    if not (earlier or present):  # an earlier run may have been cut short
         changes.restore_the_unedited()
-        selector.remove_leftover(changes)
     elif not changes.restore_exactly():
-        _EDITORS[project.layout].remove(changes)
         changes.notes.append(
             "Any routing that `init` migrated is not restored; see version control."
         )
+    remove_folder(changes)
+    if any(_lock_names(project)):
+        _reduce_the_lock(changes)
     return changes
 
 
-def delete_generated_files(root: Path) -> None:
-    folder.delete(root)
-    folder.delete(root / SELECTOR_FOLDER)
-    with contextlib.suppress(OSError):
-        (root / SELECTOR_FOLDER).rmdir()
-
-
-def _default_layout(project: Project, *, convert: bool) -> Layout:
-    present = project.layout
-    if present and not (convert and present is Layout.IN_PLACE):
-        return present
-    if not convert and variants.found_in(project):
-        return Layout.IN_PLACE
-    on_hatchling = project.get("build-system", "build-backend") == "hatchling.build"
-    uv = project.get("tool", "uv") or {}
-    is_one_package = "workspace" not in uv and uv.get("package", True)
-    return Layout.HOOK if on_hatchling and is_one_package else Layout.SELECTOR
-
-
-def _warnings(adoption: Adoption, layout: Layout) -> Iterator[str]:
-    project = adoption.project
-    if layout is not Layout.IN_PLACE:
-        yield from own_source.warnings(adoption.requirement)
-        if project.get(*ENVIRONMENTS):
-            yield (
-                "Warning: torch's routes split the lock by platform, and tool.uv.environments then "
-                "makes uv ask for a wheel of every package on each one. If `uv lock` finds no "
-                "compatible wheels for a package, require it under a marker for the platforms that "
-                "have one, such as `; sys_platform == 'win32'`."
-            )
-    if layout.has_hook and origin.allows_older_python(project.requires_python):
-        what = "installing from source" if layout is Layout.HOOK else "`uv sync`"
-        yield (
-            f"Warning: the hook needs Python {origin.OLDEST_PYTHON} or newer, so {what} fails on "
-            "the older ones that `requires-python` allows."
-        )
-    if layout.has_hook and _git_tracks(project.lock_path):
-        yield (
-            "git tracks uv.lock, and this layout locks one build for each platform. If your team "
-            "has different GPUs on one platform, run `hatch-torch init --shared-lock`."
-        )
-
-
-def _git_tracks(path: Path) -> bool:
-    command = ["git", "ls-files", "--error-unmatch", path.name]
-    return path.is_file() and not processes.capture(command, cwd=path.parent, seconds=10).returncode
+def _lock_names(project: Project) -> Iterator[bool]:
+    """Yield, for each package of ours, whether uv.lock has it."""
+    lock = Lockfile(project.lock_path)
+    return (name in lock for name in (forwarders.PLAN, "hatch-torch"))

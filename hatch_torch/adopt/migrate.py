@@ -1,20 +1,20 @@
-"""Hand-written routing, which would defeat the hook: migrated."""
+"""Hand-written routing, which would give every machine the same build: migrated."""
 
 from __future__ import annotations
 
 import re
 from typing import Any
 
-from hatch_torch.adopt.changes import Changes
-from hatch_torch.adopt.editor import Document, Keys
 from hatch_torch.adopt.obstacles import check_migratable, goes_with_torch
-from hatch_torch.adopt.uv_tables import INDEXES, SOURCES, sources_in
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.catalog.extensions import ON_TORCH_INDEX
 from hatch_torch.catalog.stack import INDEX_ONLY, STACK
 from hatch_torch.model.backends import PATTERN, in_url
 from hatch_torch.model.needs import name_of
 from hatch_torch.model.versions import without_local
+from hatch_torch.project.edit.changes import Changes
+from hatch_torch.project.edit.editor import Document, Keys
+from hatch_torch.project.edit.uv_tables import INDEXES, SOURCES, sources_in
 from hatch_torch.project.variants import Variant
 from hatch_torch.resolve.torch_index import DEFAULT_INDEX, TorchIndex
 
@@ -34,13 +34,13 @@ def migrate(changes: Changes) -> str | None:
         # An explicit index that torch did not use is another package's, or nobody's.
         served_torch = [i for i in indexes if i.get("name") in freed or not i.get("explicit")]
         mirrors += filter(None, map(_as_mirror, served_torch))
-        unused = [index for index in indexes if index.get("name") not in still_used]
+        # Any other host's index that is not explicit may serve private packages too.
+        only_torchs = [i for i in indexes if i.get("explicit") or _is_pytorchs(i)]
+        unused = [index for index in only_torchs if index.get("name") not in still_used]
         document.discard(INDEXES, unused.__contains__)
         _drop_local_pins(changes, document)
     for name in sorted(set(map(name_of, project.overrides)).intersection(STACK)):
-        changes.notes.append(
-            f"{name} stays on the default index, since an override takes it off any route."
-        )
+        changes.notes.append(f"{name} stays on the default index, since it is overridden.")
     return min(mirrors, default=None)
 
 
@@ -53,7 +53,11 @@ def _is_torchs(index: dict[str, Any], freed: set[str]) -> bool:
     url = index.get("url", "")
     if index.get("name") in freed and (index.get("explicit") or in_url(url)):
         return True
-    return bool(url.startswith(DEFAULT_INDEX)) and not index.get("default")
+    return _is_pytorchs(index) and not index.get("default")
+
+
+def _is_pytorchs(index: dict[str, Any]) -> bool:
+    return str(index.get("url", "")).startswith(DEFAULT_INDEX)
 
 
 def _as_mirror(index: dict[str, Any]) -> str | None:
@@ -85,9 +89,8 @@ def _drop_sources(changes: Changes, document: Document) -> set[str]:
             changes.notes.append(f"Removed the hand-written source for {name}.")
     if flags := sorted({f"`{variant}`" for variant in map(Variant.named_by, dropped) if variant}):
         changes.notes.append(
-            f"With {' or '.join(flags)}, the hardware now decides the build, and under --frozen "
-            "the lock does. Where an image or a script must have one, set HATCH_TORCH_BACKEND "
-            "and use --locked."
+            f"With {' or '.join(flags)}, the hardware now decides the build. Where an image "
+            "or a script must have a certain one, set HATCH_TORCH_BACKEND."
         )
     return {source["index"] for source in dropped}
 

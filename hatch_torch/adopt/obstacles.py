@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.catalog.builds import PLATFORMS
 from hatch_torch.catalog.extensions import ON_TORCH_INDEX
-from hatch_torch.catalog.stack import COMPANIONS, INDEX_ONLY, STACK, TRITON
+from hatch_torch.catalog.stack import INDEX_ONLY, STACK, TRITON
 from hatch_torch.model.needs import name_of
 from hatch_torch.model.routes import Slot
 from hatch_torch.model.versions import intersect, some_version
-from hatch_torch.project import variants
+from hatch_torch.project import uv_config, variants
+from hatch_torch.project.hand_routing import about_an_override, needs_its_own_build
 from hatch_torch.project.project import Project
 from hatch_torch.project.variants import Variant
 
@@ -43,6 +44,21 @@ def check_migratable(project: Project) -> None:
     _refuse(found)
 
 
+def check_settings_still_hold(before: Project, after: Project) -> None:
+    """uv stops looking upwards for its settings at the first pyproject.toml with a [tool.uv]."""
+    if before.get("tool", "uv") is not None or (before.root / "uv.toml").is_file():
+        return
+    above = uv_config.settings_from_above(before.root)
+    if after.get("tool", "uv") is not None and (keys := sorted(above)):
+        _refuse(
+            [
+                f"uv takes `{keys[0]}` from a folder above this project, and would stop looking "
+                "there once pyproject.toml has a [tool.uv] table. Copy those settings into a "
+                "uv.toml beside pyproject.toml, and run `hatch-torch init` again."
+            ]
+        )
+
+
 def goes_with_torch(name: str) -> bool:
     """Whether hatch-torch routes it unasked, from the backend's index."""
     return name in (*STACK, TRITON) or bool(INDEX_ONLY.fullmatch(name))
@@ -58,7 +74,7 @@ def _to_any_layout(project: Project, *, may_convert: bool) -> Iterator[str]:
         )
     if project.layout is None and _is_managed_by_poetry(project):
         yield (
-            f"Poetry manages this project, and would not follow the routes. {_WITH_POETRY} To move "
+            f"Poetry manages this project, and reads none of uv's tables. {_WITH_POETRY} To move "
             "to uv, run `uv lock`, and delete any poetry.lock."
         )
     if not has_table and not project.get("tool", "uv", "workspace"):
@@ -97,20 +113,14 @@ def _in_sources(member: Project) -> Iterator[str]:
 
 
 def _in_overrides(member: Project) -> Iterator[str]:
-    """An override takes a package off its route. For some, the default index's build will do."""
+    """An override takes a package past its build. For some, the default index's build will do."""
     for line in member.overrides:
-        name = name_of(line)
-        if name in STACK and not (name in COMPANIONS and COMPANIONS[name].cpu_build_will_do):
-            yield (
-                f"tool.uv.override-dependencies replaces every requirement on {name}, and so its "
-                "route too. Delete that entry if `uv lock` works without it. Else limit it to "
-                "each package that it is meant for: "
-                f'{{ package = {{ name = "<package>" }}, dependencies = ["{line}"] }}.'
-            )
+        if needs_its_own_build(name_of(line)):
+            yield about_an_override(line)
 
 
 def _contradictions(project: Project) -> Iterator[str]:
-    """A platform has one route, which must serve all of its extras and groups."""
+    """A platform has one release, which must serve all of its extras and groups."""
     on_torch = [need for need in project.needs() if need.name == "torch"]
     for platform in PLATFORMS:
         machine = Slot(platform, project.typical_python).bare_machine

@@ -79,14 +79,6 @@ class Shell(enum.Enum):
             )
         return f'set "{name}={value}"'
 
-    def unset_variable(self, name: str) -> str:
-        return {
-            Shell.SH: f"unset {name}",
-            Shell.FISH: f"set -e {name}",
-            Shell.POWERSHELL: f"$env:{name} = $null",
-            Shell.CMD: f'set "{name}="',
-        }[self]
-
     def apply_env(self, command: str = "hatch-torch env") -> str:
         """The line that sets the variables which that command prints."""
         return {

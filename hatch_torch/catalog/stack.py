@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from hatch_torch.catalog.builds import ROCM_SDK_TARGETS, uses_rocm_sdk
+from hatch_torch.catalog.builds import ROCM_SDK_TARGETS
 from hatch_torch.catalog.tables import rows, value_of
 from hatch_torch.model.backends import device_of
 from hatch_torch.model.versions import release
@@ -98,12 +98,3 @@ def vendor_triton(backend: str, torch: Version) -> str | None:
 def rocm_sdk_parts() -> list[str]:
     devices = [f"rocm-sdk-device-{target}" for target in ROCM_SDK_TARGETS]
     return ["rocm-sdk-core", "rocm-sdk-libraries", *devices]
-
-
-def expected_index_only(backend: str, torch: Version) -> list[str]:
-    """What torch should need from its own index, for when no wheel can be read."""
-    triton = vendor_triton(backend, torch)
-    names = [triton] if triton else []
-    if uses_rocm_sdk(backend):
-        names += ["rocm", *rocm_sdk_parts()]
-    return names

@@ -6,9 +6,12 @@ import sys
 from argparse import Namespace
 
 from hatch_torch.adopt import commands
-from hatch_torch.adopt.changes import Changes
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.project import folder, forwarders
+from hatch_torch.project.edit.changes import Changes
 from hatch_torch.project.layout import Layout
 from hatch_torch.project.locate import require_project
+from hatch_torch.uv.runner import Uv, uv_on_hand
 
 
 def _show(changes: Changes, *, dry_run: bool, done: str) -> None:
@@ -17,47 +20,48 @@ def _show(changes: Changes, *, dry_run: bool, done: str) -> None:
         print(note, file=sys.stderr if dry_run else sys.stdout)
 
 
-def _wanted_layout(args: Namespace) -> Layout | None:
-    if args.shared_lock:
-        return Layout.SHARED_LOCK
-    return Layout.SELECTOR if args.selector else None
+def _wanted(args: Namespace) -> commands.Wanted:
+    if args.hook_only and (args.shared_lock or args.no_hook):
+        raise HatchTorchError("--hook-only goes with neither --shared-lock nor --no-hook.")
+    named = Layout.SHARED_LOCK if args.shared_lock else Layout.HOOK if args.hook_only else None
+    return commands.Wanted(named, args.no_hook, args.convert, args.offline)
+
+
+def _names(changes: Changes) -> list[str]:
+    """Return the files that change, with one name for all of the shared lock's folder."""
+    inside = f"{forwarders.FOLDER}/"
+    return list(dict.fromkeys(inside if n.startswith(inside) else n for n in changes.pending()))
 
 
 def init(args: Namespace) -> int:
     project = require_project().workspace
-    changes, layout = commands.plan_init(
-        project, _wanted_layout(args), offline=args.offline, plain=args.plain, convert=args.convert
-    )
-    names = ", ".join(changes.pending())
+    changes, layout, is_new, is_first = commands.plan_init(project, _wanted(args))
+    names = _names(changes)
     if not names:
-        _show(
-            changes, dry_run=False, done=f"Nothing to change: this project has the {layout} layout."
-        )
+        _show(changes, dry_run=False, done=f"Nothing to change: it has the {layout} layout.")
         return 0
-    if layout is not project.layout:
+    if is_new:
         changes.notes += changes.outlook
+    status = 0
     if not args.dry_run:
-        changes.keep_a_way_back(first_time=project.layout is None)
+        changes.keep_a_way_back(first_time=is_first)
         changes.apply()
-        if layout.has_hook:
-            changes.notes.append("Next: `uv sync`, then `uv run verify-torch`.")
-        elif layout is Layout.IN_PLACE:
-            changes.notes.append("Next: `hatch-torch sync`, then `verify-torch`.")
-    _show(changes, dry_run=args.dry_run, done=f"Wrote the {layout} layout to {names}.")
-    return 0
+        if "uv.lock" in names and uv_on_hand() and not args.offline:  # it holds only versions now
+            status = Uv.find().call(["lock", "--quiet", f"--project={project.root}"])
+    _show(changes, dry_run=args.dry_run, done=f"Wrote the {layout} layout to {', '.join(names)}.")
+    return status
 
 
 def remove(args: Namespace) -> int:
     project = require_project().workspace
     changes = commands.plan_remove(project)
-    if not changes.pending():
-        if not args.dry_run:
-            commands.delete_generated_files(project.root)
-        print("Nothing to remove: this project does not use hatch-torch.")
-        return 0
+    has_changes = bool(changes.pending())
     if not args.dry_run:
         changes.apply(removing=True)
-        commands.delete_generated_files(project.root)
+        folder.delete(project.root)
+    if not has_changes:
+        print("Nothing to remove: this project does not use hatch-torch.")
+        return 0
     _show(
         changes, dry_run=args.dry_run, done="Removed hatch-torch. Run `uv lock` if you have a lock."
     )

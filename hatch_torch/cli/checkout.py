@@ -9,9 +9,7 @@ from pathlib import Path
 
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.install import sync as syncing
-from hatch_torch.install.installers import find_uv
 from hatch_torch.model.machine_file import read_machine
-from hatch_torch.project.layout import Layout
 from hatch_torch.project.locate import require_adopted_project
 from hatch_torch.project.remembered import Use, choose_afresh, remember
 from hatch_torch.project.settings import from_table, parse_backend
@@ -35,7 +33,7 @@ def use(args: Namespace) -> int:
         what = "chooses afresh"
     else:
         if used.backend:
-            from_table(project.hook_table or {})._replace(backend=used.backend).check_supported()
+            from_table(project.settings_table)._replace(backend=used.backend).check_supported()
         remember(project.root, used)
         what = f"uses {used.backend}" if used.backend else f"installs for {used.machine}"
     print(f"From the next sync, this checkout {what}.")
@@ -46,17 +44,8 @@ def use(args: Namespace) -> int:
 
 
 def sync(args: Namespace) -> int:
-    arguments = syncing.SyncArguments(args.arguments)
-    project = require_adopted_project(arguments.folder)
-    is_forwarding = project.layout is Layout.SHARED_LOCK and project.shared_table.forwards
-    only_looks = {"--dry-run", "--check"} & set(arguments.words)
-    if is_forwarding and arguments.may_change_the_lock and not only_looks:
-        from hatch_torch.adopt.shared_refresh import refresh  # which other layouts never need
-
-        for note in refresh(project, find_uv(), arguments.command):
-            print(note, file=sys.stderr)
-        project = require_adopted_project(arguments.folder)
-    synced = syncing.sync(project, arguments)
+    project = require_adopted_project(syncing.parse(args.arguments).project_folder)
+    synced = syncing.sync(project, args.arguments)
     for line in (*synced.notes, *(f"Warning: {warning}" for warning in synced.warnings)):
         print(line, file=sys.stderr)
     return synced.status

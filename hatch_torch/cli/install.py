@@ -69,6 +69,7 @@ def install(args: Namespace) -> int:
     request = gather(
         environment, settings, args.wanted, args.requirement, args.constraint, args.editable
     )
+    request.takes_the_nearest = args.nearest
     announce = partial(_announce, environment, request)
     if args.dry_run:
         done = installation.rehearse(request, environment, settings, announce)

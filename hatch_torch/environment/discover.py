@@ -11,6 +11,7 @@ from pathlib import Path
 from hatch_torch.base import processes
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.files import read_text
+from hatch_torch.base.venv_path import followed, project_environment
 from hatch_torch.environment import scripts
 from hatch_torch.environment.environment import Environment, FoundAs
 from hatch_torch.environment.installed_torch import find_torch
@@ -47,16 +48,6 @@ def find_environment(python: str | None = None) -> Environment:
     if (own.belongs_to_a_tool or own.is_temporary) and (interpreter := _python_on_path(own)):
         return replace(Environment.of(interpreter), found_as=FoundAs.ON_PATH)
     return own
-
-
-def project_environment(root: Path) -> Path:
-    """Return the folder that `uv sync` fills for the workspace at `root`. It may not exist yet."""
-    return _followed(root / (os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv"))
-
-
-def _followed(venv: Path) -> Path:
-    """A .venv may be a text file that names the environment (PEP 832)."""
-    return venv.parent / read_text(venv).strip() if venv.is_file() else venv
 
 
 def _has_torch_of_its_own(environment: Environment) -> bool:
@@ -97,13 +88,13 @@ def _environments_of(project: Path) -> Iterator[Path]:
     if os.path.isfile(project / ".pdm-python"):
         yield _prefix_of(project / read_text(project / ".pdm-python").strip())
     venv = project / ".venv"
-    if os.path.isfile(venv) and not os.path.isdir(_followed(venv)):
+    if os.path.isfile(venv) and not os.path.isdir(followed(venv)):
         raise HatchTorchError(
             f"{venv} names an environment that is not there. Correct that file, or name an "
             "environment with --python."
         )
     if os.path.exists(venv):
-        yield _followed(venv)
+        yield followed(venv)
     for name in ("venv", "env"):
         if os.path.isfile(project / name / "pyvenv.cfg"):
             yield project / name
@@ -141,9 +132,9 @@ def _named_interpreter(python: str) -> str:
     if path.suffix.lower() in (".py", ".pyw") and path.is_file():
         return scripts.last_interpreter(path)
     if path.name == ".venv":
-        path = _followed(path)
+        path = followed(path)
     if python and path.is_dir():
-        if found := _interpreter_in(path) or _interpreter_in(_followed(path / ".venv")):
+        if found := _interpreter_in(path) or _interpreter_in(followed(path / ".venv")):
             return found
         raise HatchTorchError(
             f"The folder {python} has no working {_INTERPRETERS[0]}. "

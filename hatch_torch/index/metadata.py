@@ -23,7 +23,7 @@ MAX_BYTES = 16 * MIB  # of one METADATA, once it is unpacked
 _TAIL = 2**19  # which for most wheels holds the list of members, and the metadata too
 
 
-class _RemoteFile(io.RawIOBase):
+class RemoteFile(io.RawIOBase):
     """Serves zipfile's reads with range requests."""
 
     def __init__(self, url: str, size: int) -> None:
@@ -79,7 +79,7 @@ def _extract(file: File, stream: IO[bytes]) -> bytes:
     return b""
 
 
-def _metadata(file: File) -> bytes:
+def read_metadata(file: File) -> bytes:
     if path := local_path(file.url):
         with path.open("rb") as stream:
             return _extract(file, stream)
@@ -92,7 +92,7 @@ def _metadata(file: File) -> bytes:
         if reply is None:
             raise http.failure(file.url, "lists this file but does not serve it")
         if reply.status == 206:
-            return _extract(file, io.BufferedReader(_RemoteFile(reply.url, reply.total), 2**16))
+            return _extract(file, io.BufferedReader(RemoteFile(reply.url, reply.total), 2**16))
         spill.seek(0)
         return _extract(file, spill)
 
@@ -100,7 +100,7 @@ def _metadata(file: File) -> bytes:
 @cache
 def requirements(file: File) -> list[Requirement]:
     try:
-        lines = BytesHeaderParser().parsebytes(_metadata(file)).get_all("Requires-Dist", [])
+        lines = BytesHeaderParser().parsebytes(read_metadata(file)).get_all("Requires-Dist", [])
         return [Requirement(str(line)) for line in lines]
     except (
         OSError,

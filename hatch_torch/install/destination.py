@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.variables import is_set
-from hatch_torch.environment.discover import project_environment
+from hatch_torch.base.venv_path import project_environment
 from hatch_torch.environment.environment import Environment, FoundAs
 from hatch_torch.project.locate import find_project
 

@@ -114,7 +114,7 @@ def _install(facts: Facts, wanted: Sequence[str]) -> Check | None:
     """Install the request, and return the failure if there is one."""
     from hatch_torch.install import destination, installation  # most calls never get here
     from hatch_torch.install.plan import InstallPlan
-    from hatch_torch.project.lock import Lock
+    from hatch_torch.uv.lockfile import Lockfile
 
     def announce(plan: InstallPlan) -> None:
         changes_torch = plan.choice or "torch" in plan.reinstall
@@ -126,7 +126,7 @@ def _install(facts: Facts, wanted: Sequence[str]) -> Check | None:
 
     environment = facts.environment
     project = destination.uv_project_of(environment)
-    if project and Lock(project.lock_path).is_needed("torch"):
+    if project and "torch" in Lockfile(project.lock_path):
         detail = f"The packages must change, and {project.lock_path} would change them back."
         return Check("install", "fail", detail, f"Run {destination.how_to_sync(project)}.")
     step = "Correct that, and try again."

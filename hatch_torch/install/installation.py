@@ -43,7 +43,8 @@ def _plan(request: InstallRequest, environment: Environment, settings: Settings)
         nearest = " with ".join(name + spec for name, spec in specs.items())
         if not request.takes_the_nearest:
             raise Refusal(
-                f"{refusal}\nThe nearest that can be installed here is {nearest}."
+                f"{refusal}\nThe nearest that can be installed here is {nearest}. "
+                "`hatch-torch install --nearest` takes that, and leaves your files as they are."
             ) from None
     plan = Planner(with_releases(request, specs), environment, settings, machine).plan_install()
     plan.notes.insert(0, f"What was asked for cannot be had here, so this is {nearest}.")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-import os
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
+from hatch_torch import layouts
 from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.venv_path import project_environment
 from hatch_torch.catalog.stack import COMPANIONS
 from hatch_torch.install import conda
 from hatch_torch.install.actions import Action, run_all
@@ -20,15 +22,14 @@ from hatch_torch.install.installers import (
 from hatch_torch.install.plan import InstallPlan
 from hatch_torch.install.planner import Planner, stale_tritons
 from hatch_torch.model.results import Choice
-from hatch_torch.project import folder
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.installer_settings import OFFLINE_VARIABLES
 from hatch_torch.project.layout import Layout
 from hatch_torch.project.project import Project
 from hatch_torch.project.wishlist import request_for_a_repair
-from hatch_torch.resolve.locked import as_good_as_any
 from hatch_torch.resolve.pinning import Pin
 from hatch_torch.resolve.requirements import Requirements
+from hatch_torch.selection.locked import as_good_as_any
 from hatch_torch.verifier.facts import Facts
 from hatch_torch.verifier.findings import Mend, Source
 
@@ -53,13 +54,23 @@ def plan_repair(facts: Facts, mend: Mend, *, offline: bool = False) -> Repair:
         actions += map(Action, conda.commands(facts, facts.torch, theirs) if theirs else ())
     elif facts.project and facts.project.lock_path.is_file():
         checkout = Checkout(facts.project, facts.settings, facts.machine.python)
-        locked, rest = _split(mend, checkout.lock.is_needed)
+        locked, rest = _split(mend, partial(_is_locked, checkout))
         actions += _through_the_lock(facts, checkout, locked) if locked else ()
     if rest:
         actions += _without_a_lock(facts, rest, offline=offline)
     if offline:
         actions = [replace(a, variables={**a.variables, **OFFLINE_VARIABLES}) for a in actions]
     return Repair(actions)
+
+
+def _is_locked(checkout: Checkout, name: str) -> bool:
+    """Return whether a sync installs a package, by itself or as part of this machine's torch."""
+    if name in checkout.lock:
+        return True
+    with contextlib.suppress(HatchTorchError):
+        layout = layouts.detect(checkout.project)
+        return any(package.name == name for package in layout.real_packages(checkout, "torch"))
+    return False
 
 
 def _without_a_lock(facts: Facts, mend: Mend, *, offline: bool) -> list[Action]:
@@ -97,7 +108,7 @@ def _through_the_lock(facts: Facts, checkout: Checkout, mend: Mend) -> list[Acti
     if must_adopt:
         run_there = [find_uv(), "run", f"--directory={root}", "--no-sync"]
         preparations.append([*run_there, *our_command(), "init"])
-    if mend.other_torch and not checkout.lock.is_needed("torch") and not checkout.needs:
+    if mend.other_torch and "torch" not in checkout.lock and not checkout.needs:
         preparations.append([find_uv(), "add", "--project", str(root), "--no-sync", "torch"])
 
     if mend.other_torch:
@@ -107,16 +118,13 @@ def _through_the_lock(facts: Facts, checkout: Checkout, mend: Mend) -> list[Acti
     is_adopted = must_adopt or project.layout is not None
     installer = UvSync(facts.environment, root, _extra_for_torch(checkout), is_adopted)
     sync, *removals = installer.actions(plan)
-    if mend.other_torch and project.layout and project.layout.has_hook:
-        sync = replace(sync, prepare=partial(folder.ask_again, project.root))
     actions = [*map(Action, preparations), sync, *removals]
     return [replace(action, variables=variables) for action in actions]
 
 
 def _sync_variables(facts: Facts, project: Project) -> dict[str, str]:
     variables = {}
-    usual = project.workspace.root / (os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv")
-    if not facts.environment.is_at(usual):
+    if not facts.environment.is_at(project_environment(project.workspace.root)):
         variables["UV_PROJECT_ENVIRONMENT"] = facts.environment.prefix
     if project.layout and facts.requirements.backend != (facts.settings.named_backend or "auto"):
         variables["HATCH_TORCH_BACKEND"] = facts.requirements.backend
@@ -153,6 +161,6 @@ def _around_the_locked_torch(facts: Facts, mend: Mend) -> InstallPlan:
 
 def _has_a_fitting_lock(checkout: Checkout) -> bool:
     locked = checkout.lock.find("torch", checkout.slot)
-    build = locked and locked.as_build(checkout.machine)
-    requirements = Requirements.of_checkout(checkout)
-    return bool(build and as_good_as_any(build, requirements, checkout.machine))
+    build = locked.as_build(checkout.machine) if locked and locked.version else None
+    request = Requirements.of_checkout(checkout).request_for(checkout.machine)
+    return bool(build and as_good_as_any(build, request, checkout.machine))

@@ -6,15 +6,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from hatch_torch import layouts
 from hatch_torch.base.errors import HatchTorchError, Refusal
-from hatch_torch.deliver import in_place
 from hatch_torch.environment.discover import find_environment
 from hatch_torch.environment.installed_torch import find_torch
 from hatch_torch.install import sync
 from hatch_torch.install.run_context import RunContext
 from hatch_torch.project import uv_config
 from hatch_torch.project.checkout import Checkout
-from hatch_torch.project.layout import Layout
 from hatch_torch.project.locate import find_project
 from hatch_torch.project.project import Project
 from hatch_torch.project.python import project_python
@@ -79,7 +78,10 @@ def _run_a_program(context: RunContext, words: Sequence[str]) -> Run:
         options, variables = [], _variables_for_the_installed_torch()
     else:
         settings = project.settings(offline=arguments.offline)
-        options, variables = _variant(project, arguments), _variables_for_the_project(project)
+        options, variables = (
+            _layouts_options(project, arguments),
+            _variables_for_the_project(project),
+        )
     if arguments.has(*_WITH_FLAGS) and arguments.operands and settings.backend != "none":
         pins, more = _overlay(context, settings, options, variables)
         options, variables = [*options, *pins], {**variables, **more}
@@ -101,23 +103,18 @@ def _options_without(arguments: UvArguments, *flags: str) -> list[str]:
 
 
 def _variables_for_the_project(project: Project) -> dict[str, str]:
-    if project.layout is Layout.SHARED_LOCK:  # where uv cannot do without them
-        return sync.variables(project)
     try:
         return sync.variables(project)
     except Refusal:  # if this run needs torch, uv will say so
         return {}
 
 
-def _variant(project: Project, arguments: UvArguments) -> list[str]:
-    """Return the flags for a project whose own extras or groups are the backends."""
-    if project.layout is not Layout.IN_PLACE:
-        return []
-    settings, words = project.settings(offline=True), _options_without(arguments)
-    checkout = Checkout(project, settings, project_python(project, arguments.python))
-    if settings.backend == "none" or in_place.asked_for(checkout, words):
-        return []
-    return in_place.options(checkout, in_place.pick(checkout), words)
+def _layouts_options(project: Project, arguments: UvArguments) -> list[str]:
+    """Return the flags that select this machine's torch, in a layout that needs any."""
+    checkout = Checkout(
+        project, project.settings(offline=True), project_python(project, arguments.python)
+    )
+    return layouts.detect(project).sync_options(checkout, arguments)
 
 
 def _variables_for_the_installed_torch() -> dict[str, str]:

@@ -120,7 +120,8 @@ def _in_a_project(
         checkout = Checkout(
             project, project.settings(offline=offline), find_environment(python).python
         )
-    settings, is_routed = checkout.settings, checkout.locked_route.torch.index is not None
+    settings = checkout.settings
+    is_routed = any(torch.backend for torch in checkout.lock.named("torch"))
     resolver = _resolver(settings, allow_pypi=allow_pypi, is_routed=is_routed)
     if torch is None:
         choice, demands = project_choice.choose(checkout, resolver)

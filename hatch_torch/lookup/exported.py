@@ -10,21 +10,17 @@ import hashlib
 import re
 import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from packaging.markers import Marker
+from typing import NamedTuple
 
 from hatch_torch.base.errors import HatchTorchError
-from hatch_torch.base.files import read_toml
 from hatch_torch.index import http
 from hatch_torch.index.folders import local_path
-from hatch_torch.index.wheels import File, newest_first, parse_file
+from hatch_torch.index.wheels import File, newest_first
 from hatch_torch.model.machine import Machine
-
-_Entry = dict[str, Any]  # a package of uv.lock
-_FOLDER_SOURCES = ("directory", "editable", "virtual")
+from hatch_torch.model.routes import Slot
+from hatch_torch.uv.lockfile import LockedPackage, Lockfile, holds
 
 
 class Line(NamedTuple):
@@ -43,87 +39,73 @@ class ExportedPackage:
     is_folder: bool = False
 
 
-def read_export(text: str, root: Path, marker_values: dict[str, str]) -> list[ExportedPackage]:
-    """Return the packages of an export that apply to one machine. `root` holds the lock."""
-    lines = _applying_lines(text, marker_values)
-    entries = []
-    for entry in read_toml(root / "uv.lock").get("package", []):
-        forks = entry.get("resolution-markers")
-        if not forks or any(Marker(marker).evaluate(marker_values) for marker in forks):
-            entries.append(entry)
-    candidates = [_entries_for(line, entries, root) for line in lines]
+def read_export(text: str, lock: Lockfile, slot: Slot) -> list[ExportedPackage]:
+    """Return the packages of an export that apply to one platform and Python."""
+    lines = _applying_lines(text, slot)
+    here = [package for package in lock.packages if package.serves(slot)]
+    candidates = [_packages_for(line, here, lock.path.parent) for line in lines]
 
     # Two indexes can hold one version. The packages that need it say which they mean.
-    edges = [edge for found in candidates for edge in found[0].get("dependencies", [])]
-    sources = [(edge["name"], edge.get("source")) for edge in edges]
+    meant = {lock.target_of(edge) for found in candidates for edge in found[0].dependencies}
     packages = []
     for line, found in zip(lines, candidates, strict=True):
-        meant = (entry for entry in found if (entry["name"], entry["source"]) in sources)
-        packages.append(_describe(line, next(meant, found[0]), root))
+        package = next((package for package in found if package in meant), found[0])
+        packages.append(_describe_line(line, package, lock.path.parent))
     return packages
 
 
-def _applying_lines(text: str, marker_values: dict[str, str]) -> list[Line]:
+def _applying_lines(text: str, slot: Slot) -> list[Line]:
     lines = []
     for line in map(str.strip, text.replace("\\\n", "").splitlines()):
         if not line or line.startswith(("#", "--")):
             continue
         written, *hashes = re.split(r"\s+--hash=", line)
         requirement, _, marker = written.removeprefix("-e ").partition(" ; ")
-        if not marker or Marker(marker).evaluate(marker_values):
+        if holds(marker, slot):
             lines.append(Line(requirement, tuple(hashes)))
     return lines
 
 
-def _entries_for(line: Line, entries: list[_Entry], root: Path) -> list[_Entry]:
-    """Find the lock's entries that a line may stand for, the likeliest first."""
-    found = [entry for entry in entries if _is_named_by(line.requirement, entry, root)]
+def _packages_for(line: Line, packages: list[LockedPackage], root: Path) -> list[LockedPackage]:
+    """Find the lock's packages that a line may stand for, the likeliest first."""
+    found = [package for package in packages if _is_named_by(line.requirement, package, root)]
     if not found:
         raise HatchTorchError(
             f"uv exported {line.requirement}, which uv.lock does not hold. Run `uv lock`."
         )
-    return sorted(
-        found, key=lambda entry: set(_files(entry, root).values()).isdisjoint(line.hashes)
-    )
+    return sorted(found, key=lambda package: set(package.hashes.values()).isdisjoint(line.hashes))
 
 
-def _is_named_by(requirement: str, entry: _Entry, root: Path) -> bool:
-    source = entry["source"]
-    if "registry" in source:
-        return requirement == f"{entry['name']}=={entry['version']}"
-    if "git" in source or "url" in source:
-        return requirement.startswith(f"{entry['name']} @ ")
+def _is_named_by(requirement: str, package: LockedPackage, root: Path) -> bool:
+    if package.registry:
+        return requirement == f"{package.name}=={package.version}"
+    if {"git", "url"} & package.source.keys():
+        return requirement.startswith(f"{package.name} @ ")
     if re.match(r"[\w.-]+(==| @ )", requirement):
         return False
-    (path,) = source.values()
-    return bool(
-        (root / path).resolve() == (root / (local_path(requirement) or requirement)).resolve()
+    (path,) = package.source.values()
+    named = root / (local_path(requirement) or requirement)
+    return bool((root / path).resolve() == named.resolve())
+
+
+def describe(package: LockedPackage) -> ExportedPackage:
+    """Describe a package that comes from an index."""
+    hashes = tuple(filter(None, package.hashes.values()))
+    return ExportedPackage(
+        package.name, package.version, hashes, None, package.registry, package.hashes
     )
 
 
-def _describe(line: Line, entry: _Entry, root: Path) -> ExportedPackage:
-    name, version, source = entry["name"], entry.get("version", ""), entry["source"]
-    if "registry" in source:
-        index, files = source["registry"], _files(entry, root)
-        return ExportedPackage(name, version, line.hashes, index=index, files=files)
-    if any(kind in source for kind in _FOLDER_SOURCES):
+def _describe_line(line: Line, package: LockedPackage, root: Path) -> ExportedPackage:
+    name, version = package.name, package.version
+    if package.registry:
+        return replace(describe(package), hashes=line.hashes)
+    if package.is_local:
         return ExportedPackage(name, version, is_folder=True)
-    if "path" in source:
-        return ExportedPackage(
-            name, version, line.hashes, (root / source["path"]).resolve().as_uri()
-        )
+    if "path" in package.source:
+        url = (root / package.source["path"]).resolve().as_uri()
+        return ExportedPackage(name, version, line.hashes, url)
     return ExportedPackage(name, version, line.hashes, line.requirement.partition(" @ ")[2])
-
-
-def _files(entry: _Entry, root: Path) -> dict[File, str]:
-    files = {}
-    for described in (*entry.get("wheels", ()), entry.get("sdist", {})):
-        url = described.get("url", "")
-        if "path" in described and "registry" in entry["source"]:
-            url = (root / entry["source"]["registry"] / described["path"]).resolve().as_uri()
-        if file := parse_file(url.partition("#")[0]):
-            files[file] = described.get("hash", "")
-    return files
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ def open_wheel(file: File) -> Iterator[zipfile.ZipFile]:
         reply = http.get(file.url, {"Range": "bytes=0-0"})
         if reply is None or reply.status != 206:
             raise http.failure(file.url, "does not serve parts of this file")
-        stream = io.BufferedReader(metadata._RemoteFile(reply.url, reply.total), _RANGE_BYTES)
+        stream = io.BufferedReader(metadata.RemoteFile(reply.url, reply.total), _RANGE_BYTES)
     with stream, zipfile.ZipFile(stream) as wheel:
         yield wheel
 

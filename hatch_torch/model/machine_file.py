@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from hatch_torch.base.errors import HatchTorchError, suggest
-from hatch_torch.base.files import PathLike, read_bytes
+from hatch_torch.base.files import PathLike, parse_json, read_bytes
 from hatch_torch.model.machine import FORMAT, Gpu, Machine
 from hatch_torch.model.markers import ARCH_ALIASES
 
@@ -87,7 +87,7 @@ def from_json(data: Any) -> Machine:
 
 def read_machine(path: PathLike) -> Machine:
     try:
-        return from_json(json.loads(read_bytes(path)))
+        return from_json(parse_json(read_bytes(path)))
     except (ValueError, RecursionError) as error:
         cause = f"not valid JSON ({error})" if isinstance(error, json.JSONDecodeError) else error
         raise HatchTorchError(

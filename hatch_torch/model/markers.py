@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 ARCH_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
 _SYSTEMS = {
     "linux": ("linux", "Linux", "posix"),
@@ -9,8 +11,6 @@ _SYSTEMS = {
     "macos": ("darwin", "Darwin", "posix"),
 }
 _MACHINES = {"windows-x86_64": "AMD64", "windows-aarch64": "ARM64", "macos-aarch64": "arm64"}
-OTHER = "other"
-# Together they cover everything, since whatever is left unrouted goes to the default index.
 _MARKERS = {
     "linux-x86_64": "sys_platform == 'linux' and platform_machine == 'x86_64'",
     "linux-aarch64": "sys_platform == 'linux' and platform_machine != 'x86_64'",
@@ -18,11 +18,7 @@ _MARKERS = {
     "windows-aarch64": "sys_platform == 'win32' and platform_machine == 'ARM64'",
     "macos-aarch64": "sys_platform == 'darwin' and platform_machine == 'arm64'",
     "macos-x86_64": "sys_platform == 'darwin' and platform_machine != 'arm64'",
-    OTHER: "sys_platform != 'darwin' and sys_platform != 'linux' and sys_platform != 'win32'",
 }
-PLATFORMS = tuple(_MARKERS)
-# Under this, a requirement routes and bounds a package without installing it.
-NEVER = "platform_release == 'never'"
 
 
 def environment(platform: str, python: str) -> dict[str, str]:
@@ -44,14 +40,45 @@ def of_platform(platform: str) -> str:
     return _MARKERS[platform]
 
 
-def outside_platform(platform: str) -> str:
-    """The negation of `of_platform`."""
+def of_platforms(platforms: Collection[str]) -> str:
+    """Return a marker for these platforms, by their system alone where all of its are there."""
+    terms: list[str] = []
+    for system, (sys_platform, _, _) in _SYSTEMS.items():
+        own = [platform for platform in _MARKERS if platform.startswith(system)]
+        wanted = [platform for platform in own if platform in platforms]
+        terms += (
+            [f"sys_platform == '{sys_platform}'"] if wanted == own else map(of_platform, wanted)
+        )
+    return any_of(*terms)
+
+
+def all_of(*markers: str) -> str:
+    """Return a marker that holds where each of these does. An empty one holds everywhere."""
+    return " and ".join(f"({m})" if " or " in m else m for m in markers if m)
+
+
+def limited(requirement: str, *markers: str) -> str:
+    """Return a requirement that applies only where all of these markers hold."""
+    marker = all_of(*markers)
+    return f"{requirement} ; {marker}" if marker else requirement
+
+
+def any_of(*markers: str) -> str:
+    """Return a marker that holds where one of these does. An empty one holds everywhere."""
+    if not all(markers):
+        return ""
+    return markers[0] if len(markers) == 1 else " or ".join(f"({m})" for m in markers)
+
+
+def of_pythons(oldest: int, newest: int, allowed: Collection[int]) -> str:
+    """Return a marker for a run of minor versions, without a bound that excludes none allowed."""
+    lower = f"python_full_version >= '3.{oldest}'" if oldest > min(allowed) else ""
+    upper = f"python_full_version < '3.{newest + 1}'" if newest < max(allowed) else ""
+    return all_of(lower, upper)
+
+
+def negated(marker: str) -> str:
+    """Return the opposite of a marker whose terms are joined by `and`, and compare for equality."""
     opposite = {"==": "!=", "!=": "=="}
-    terms = [term.split() for term in of_platform(platform).split(" and ")]
+    terms = [term.split() for term in marker.split(" and ")]
     return " or ".join(f"{name} {opposite[sign]} {value}" for name, sign, value in terms)
-
-
-def platform_in(marker: str) -> str | None:
-    """The inverse of `of_platform`, for a marker as uv writes it into a lock."""
-    terms = set(marker.split(" and "))
-    return next((p for p in PLATFORMS if terms >= set(of_platform(p).split(" and "))), None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from typing import NamedTuple
 
+from hatch_torch.base.files import parse_json
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.machine_file import from_json
 from hatch_torch.model.results import Choice
@@ -42,7 +43,7 @@ class Record(NamedTuple):
 
 def loads(text: bytes | str) -> Record:
     """Raises ValueError when it is damaged or too new."""
-    data = json.loads(text)
+    data = parse_json(text)
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise ValueError(f"it is not format {FORMAT}")
     data.update(index_url=data.get("index"), machine=from_json(data.get("machine")))

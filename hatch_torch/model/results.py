@@ -67,3 +67,7 @@ class Report(NamedTuple):
 
     def __str__(self) -> str:
         return render(self.verdict, self.checks)
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """Have IPython show the text, when a Report is a cell's last line."""
+        printer.text(str(self))

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from copy import copy
 from functools import cached_property
 
 from hatch_torch.model import problems
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.needs import Need
 from hatch_torch.model.results import Choice
-from hatch_torch.model.routes import Route, Routes, Slot
-from hatch_torch.project.lock import Lock, LockedPackage
+from hatch_torch.model.routes import Slot
 from hatch_torch.project.project import Project
 from hatch_torch.project.remembered import Last, read_last, read_use
 from hatch_torch.project.settings import Settings
 from hatch_torch.selection.targets import find_targets
+from hatch_torch.uv.lockfile import Lockfile
 
 
 class Checkout:
@@ -24,6 +25,14 @@ class Checkout:
         machine = self._with_remembered_gpus(settings.find_machine())
         self.machine = machine._replace(python=python or machine.python)
         self.slot = Slot.of(self.machine)
+
+    def read_again(self) -> Checkout:
+        """Return the checkout as its files are now, without probing the hardware again."""
+        fresh = copy(self)
+        fresh.project, fresh.last = Project(self.project.root), read_last(self.project.root)
+        for name in ("needs", "lock"):
+            vars(fresh).pop(name, None)
+        return fresh
 
     @cached_property
     def needs(self) -> list[Need]:
@@ -44,8 +53,8 @@ class Checkout:
             return found
         return before._replace(libc=found.libc, problems=()).with_problem(problems.OUT_OF_SIGHT)
 
-    def noting_the_gpu(self, choice: Choice) -> Last:
-        """The memory, brought up to date in case the GPU is out of sight next time."""
+    def state_with_gpus(self, choice: Choice) -> Last:
+        """Return the saved state with this machine's GPUs, for later runs that cannot see them."""
         if self.settings.backend != "auto":
             return self.last
         for_a_gpu = choice.device != "cpu" and self.machine.gpus
@@ -65,29 +74,5 @@ class Checkout:
         return index_changed or bool(token and token != self.last.token)
 
     @cached_property
-    def lock(self) -> Lock:
-        return Lock(self.project.lock_path)
-
-    @cached_property
-    def pythons(self) -> range:
-        return self.project.pythons(self.slot.minor, self.lock.newest_python)
-
-    @cached_property
-    def locked_routes(self) -> Routes:
-        return self.lock.routes(self.pythons)
-
-    @property
-    def locked_route(self) -> Route:
-        return self.locked_routes.get(self.slot, Route())
-
-    def locked(self, name: str, slot: Slot | None = None) -> LockedPackage | None:
-        """What a locked route, by default this machine's, led to for one package."""
-        slot = slot or self.slot
-        return self.lock.find(name, slot, self.locked_routes.get(slot, Route()).get(name).index)
-
-    @cached_property
-    def locked_torch(self) -> LockedPackage | None:
-        # With no route, Windows and macOS get PyPI's CPU or MPS build, which may well be right.
-        if not self.lock.routes_version or (not self.locked_route and self.machine.os == "linux"):
-            return None
-        return self.locked("torch")
+    def lock(self) -> Lockfile:
+        return Lockfile(self.project.lock_path)

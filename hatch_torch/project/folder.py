@@ -9,18 +9,17 @@ import shutil
 from typing import Any
 
 from hatch_torch.base import files
+from hatch_torch.base.files import parse_json
 
 FOLDER = ".torch"
 FORMAT = 1
 USE = "watch/use.json"
 LAST = "last.json"
 UNDO = "undo.json"
-ROUTES = "pyproject.toml"
 _DRIVER, _MACHINE = "watch/driver", "watch/machine"
 # Of its files uv compares only the newest time, and a driver that a container is given is old.
 # It does see a folder come, as these do with a GPU.
 _AWAITED = {"watch/nvidia": "/proc/driver/nvidia", "watch/dri": "/dev/dri"}
-_OBSOLETE = ("memo.json",)  # older releases wrote these
 # Installing a driver replaces one of these. Unlike /proc and /sys, they outlast a reboot.
 # The first whose folder exists is where a first driver would go.
 _DRIVER_FILES = (
@@ -53,22 +52,16 @@ def load_json(root: files.PathLike, name: str) -> dict[str, Any]:
     """{} when there is none. Raises ValueError when it is damaged or too new."""
     if not os.path.exists(path(root, name)):
         return {}
-    data = json.loads(files.read_bytes(path(root, name)))
+    data = parse_json(files.read_bytes(path(root, name)))
     if not isinstance(data, dict) or data.pop("format", None) != FORMAT:
         raise ValueError(f"not format {FORMAT}")
     return data
 
 
-def ask_again(root: files.PathLike) -> None:
-    """Make uv call the hook at the next sync. Its cache keys cannot see a swapped card."""
-    if os.path.exists(path(root, ROUTES)):  # without it, uv has no answer to keep
-        files.touch(path(root, ROUTES))
-
-
 def delete(root: files.PathLike) -> None:
     """Only what we wrote, since a `.torch` can also be torch's own cache."""
     shutil.rmtree(path(root, "watch"), ignore_errors=True)
-    for name in (ROUTES, UNDO, LAST, *_OBSOLETE, ".gitignore"):
+    for name in (UNDO, LAST, ".gitignore"):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path(root, name))
     with contextlib.suppress(OSError):

@@ -1,48 +1,53 @@
-"""The folder in which a shared lock's format 2 keeps its routes and its forwarding packages."""
+"""What a shared lock's folder leaves in uv.lock.
+
+A forwarder has no version there, since its version is dynamic. So the version of the package
+`torch-auto-plan` spells the releases out, as in `3+torch.is.2.16.0.and.plan.is.h1a2b3c4d`.
+That is the only memory of them: the folder may be ahead of the lock, after a failed `uv add`.
+"""
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable
+from pathlib import PurePosixPath
 
-from hatch_torch.base import files
+from packaging.version import Version
+
+from hatch_torch.uv.lockfile import LockedPackage, Lockfile
 
 FOLDER = "torch-auto"
-BACKEND = "hatch_torch.forwarder"
-ROUTES_FILE = f"{FOLDER}/pyproject.toml"
-ROUTES_GROUP = "routes"
+PLAN = "torch-auto-plan"
 
 
-def file_of(name: str) -> str:
-    """Relative to the workspace's root."""
-    return f"{FOLDER}/{name}/pyproject.toml"
+def plan_version(format_number: int, releases: Iterable[tuple[str, str]], digest: str) -> str:
+    """Spell out pairs of a name and a release, and a digest of the rest of the plan."""
+    pairs = [*releases, ("plan", f"h{digest}")]
+    local = ".and.".join(f"{name}.is.{release}" for name, release in pairs)
+    return str(Version(f"{format_number}+{local}"))
 
 
-def versions_in(root: Path) -> dict[str, str]:
-    """The release that each stands in for, by name."""
-    versions = {}
-    for path in sorted(root.glob(file_of("*"))):
-        data = files.read_toml(path)
-        if files.dig(data, "build-system", "build-backend") == BACKEND:
-            versions[path.parent.name] = str(files.dig(data, "project", "version"))
-    return versions
+def locked_plan_version(lock: Lockfile) -> str | None:
+    return next((package.version for package in lock.named(PLAN)), None)
 
 
-def _routes_in(root: Path) -> dict[str, Any]:
-    return files.read_toml(root / ROUTES_FILE) if (root / ROUTES_FILE).is_file() else {}
+def folder_name(name: str, release: str, *, is_newest: bool) -> str:
+    """Name a forwarder's folder. The newest keeps its name from one release to the next."""
+    return name if is_newest else f"{name}-{release}"
 
 
-def indexes_in(root: Path) -> list[dict[str, Any]]:
-    return list(files.dig(_routes_in(root), "tool", "uv", "index") or [])
+def is_a_forwarder(package: LockedPackage) -> bool:
+    return PurePosixPath(package.source.get("directory", "")).parent.name == FOLDER
 
 
-def written_lines(root: Path) -> list[str]:
-    """The requirements that fork the lock and route the stack. None if the file is gone."""
-    data = _routes_in(root)
-    forking = files.dig(data, "project", "dependencies") or []
-    return [*forking, *(files.dig(data, "dependency-groups", ROUTES_GROUP) or [])]
-
-
-def ask_again(root: Path) -> None:
-    """Make uv rebuild them all at the next sync. Each one watches torch's file."""
-    files.touch(root / file_of("torch"))
+def locked_release(package: LockedPackage, lock: Lockfile) -> str | None:
+    """Return the release of a package, which for a forwarder is the one that it stands for."""
+    if package.version or not is_a_forwarder(package):
+        return package.public or None
+    folder = PurePosixPath(package.source["directory"])
+    if folder.name != package.name:
+        return folder.name.removeprefix(f"{package.name}-")
+    local = (locked_plan_version(lock) or "").partition("+")[2]
+    prefix = f"{package.name.replace('-', '.')}.is."
+    releases = [
+        pair.removeprefix(prefix) for pair in local.split(".and.") if pair.startswith(prefix)
+    ]
+    return max(releases, key=Version, default=None)

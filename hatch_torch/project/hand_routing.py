@@ -9,6 +9,7 @@ from packaging.markers import InvalidMarker, Marker
 
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.catalog.builds import PLATFORMS
+from hatch_torch.catalog.stack import COMPANIONS, STACK
 from hatch_torch.model import markers
 from hatch_torch.model.backends import from_local, in_url, is_backend, named_in
 from hatch_torch.model.needs import name_of
@@ -72,3 +73,18 @@ def _holds(marker: str, slot: Slot) -> bool:
         return not marker or Marker(marker).evaluate(values)
     except InvalidMarker:
         raise HatchTorchError(f"{marker!r} is not a valid marker. Correct it.") from None
+
+
+def needs_its_own_build(name: str) -> bool:
+    """Return whether it is a member of the stack for which the default index's build won't do."""
+    return name in STACK and not (name in COMPANIONS and COMPANIONS[name].cpu_build_will_do)
+
+
+def about_an_override(line: str) -> str:
+    """Say why an override of the stack is refused, and what to write in its place."""
+    return (
+        f"tool.uv.override-dependencies replaces every requirement on {name_of(line)}, and so "
+        "this machine's build too. Delete that entry if `uv lock` works without it. Else limit it "
+        "to each package that it is meant for: "
+        f'{{ package = {{ name = "<package>" }}, dependencies = ["{line}"] }}.'
+    )

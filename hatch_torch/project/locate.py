@@ -13,13 +13,13 @@ if TYPE_CHECKING:
 
 
 def find_project(start: PathLike = ".") -> Project | None:
-    """The project whose settings count in a folder: the selector, if its workspace has one."""
+    """Return the project whose settings count in a folder."""
     here = Path(start).resolve()
     for folder in (here, *here.parents):
         if (folder / "pyproject.toml").is_file():
             from hatch_torch.project.project import Project  # slow to import
 
-            return Project(folder).with_the_hook
+            return Project(folder).with_the_settings
     return None
 
 

@@ -9,7 +9,6 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.catalog.stack import STACK
-from hatch_torch.model.markers import NEVER
 from hatch_torch.model.needs import Need, name_of
 from hatch_torch.model.versions import without_local
 
@@ -20,8 +19,7 @@ def parse_needs(
     needs = []
     for line in map(str, lines):
         name = name_of(line)
-        # A line under NEVER is a shared lock's route, which is ours and not the project's.
-        if name not in STACK or NEVER in line:
+        if name not in STACK:
             continue
         try:
             requirement = Requirement(line)

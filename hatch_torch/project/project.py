@@ -16,11 +16,10 @@ from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.files import dig, read_toml
 from hatch_torch.catalog.builds import newest_python
 from hatch_torch.catalog.stack import STACK
-from hatch_torch.model.markers import NEVER
 from hatch_torch.model.needs import Need, name_of
-from hatch_torch.model.versions import allows, intersect, numbers
+from hatch_torch.model.versions import allows, intersect
 from hatch_torch.project import variants
-from hatch_torch.project.layout import OWN_NAMES, ROUTES_MEMBER, SELECTOR_NAME, Layout
+from hatch_torch.project.layout import MEMBER, Layout
 from hatch_torch.project.needs import parse_needs
 from hatch_torch.project.requirements_file import RequirementsFile, read_requirements
 from hatch_torch.project.settings import Settings, load_settings
@@ -49,11 +48,6 @@ _OF_ANY_BUILD_HOOK = (
     "require-runtime-dependencies",
     "require-runtime-features",
 )
-
-
-def is_users_own(line: object) -> bool:
-    """Rather than a requirement that `init` wrote."""
-    return name_of(line) not in OWN_NAMES and NEVER not in str(line)
 
 
 class Project:
@@ -105,30 +99,43 @@ class Project:
         return {key: below[key] for key in below if key not in _OF_ANY_BUILD_HOOK} | table
 
     @property
+    def can_take_the_hook(self) -> bool:
+        """Whether it is a package that hatchling builds."""
+        is_hatchlings = self.get("build-system", "build-backend") == "hatchling.build"
+        return (
+            is_hatchlings
+            and bool(self.get("project"))
+            and self.get("tool", "uv", "package") is not False
+        )
+
+    @property
     def shared_table(self) -> SharedTable:
-        return parse_shared_table(self.get(*TABLE) or {})
+        return parse_shared_table(self.workspace.get(*TABLE) or {})
 
     @property
     def layout(self) -> Layout | None:
         """None for a project that does not use hatch-torch."""
         if self.workspace.get(*variants.TABLE) is not None:
             return Layout.IN_PLACE
-        if self.get(*TABLE) is not None:
+        if self.workspace.get(*TABLE, "format") is not None:
             return Layout.SHARED_LOCK
-        if any(member.name == SELECTOR_NAME for member in self.family):
-            return Layout.SELECTOR
         return Layout.HOOK if self.hook_table is not None else None
 
     @property
-    def with_the_hook(self) -> Project:
-        """The member whose settings count here: the selector, if the workspace has one."""
+    def with_the_settings(self) -> Project:
+        """The member whose settings count here: the root, unless only a member has the hook."""
+        if self.workspace.get(*TABLE) is not None:
+            return self.workspace
         members = (member for member in (self, *self.family) if member.hook_table is not None)
         return next(members, self.workspace)
 
     @property
     def settings_table(self) -> Any:
-        shared = self.get(*TABLE) or {}
-        return self.hook_table or {k: shared[k] for k in ("index", "sources") if k in shared}
+        """The settings in the hook's table and in [tool.hatch-torch], which has the last word."""
+        hook_table = {} if self.hook_table is None else self.hook_table
+        if not isinstance(hook_table, dict):
+            return hook_table
+        return hook_table | self.shared_table.settings
 
     def settings(self, *, offline: bool = False) -> Settings:
         return load_settings(self.root, self.settings_table, offline=offline)
@@ -167,7 +174,7 @@ class Project:
         members = (
             self if f == self.root else Project(f, self._unsaved) for f in top.member_folders
         )
-        return [top, *(member for member in members if member.name != ROUTES_MEMBER)]
+        return [top, *(member for member in members if member.name != MEMBER)]
 
     @property
     def lock_path(self) -> Path:
@@ -193,6 +200,13 @@ class Project:
     def dependencies(self) -> list[str]:
         from_files = [line for file in self._requirements_files for line in file.requirements]
         return [*(self.get("project", "dependencies") or []), *from_files]
+
+    @property
+    def needs_a_build_for_its_requirements(self) -> bool:
+        """Whether only its build backend can tell them, as with a setup.py."""
+        dynamic = self.get("project", "dynamic") or []
+        is_readable = self.get("project", "dependencies") is not None or self._requirements_files
+        return "optional-dependencies" in dynamic or ("dependencies" in dynamic and not is_readable)
 
     @property
     def extras(self) -> dict[str, list[str]]:
@@ -223,7 +237,7 @@ class Project:
             lines += member.dependencies + (member.get("tool", "uv", "dev-dependencies") or [])
             for table in (("project", "optional-dependencies"), ("dependency-groups",)):
                 lines += [line for found in (member.get(*table) or {}).values() for line in found]
-        return [line for line in lines if isinstance(line, str) and is_users_own(line)]
+        return [line for line in lines if isinstance(line, str) and name_of(line) != MEMBER]
 
     @property
     def other_requirements(self) -> list[str]:
@@ -238,21 +252,10 @@ class Project:
         return [line for line in lines if isinstance(line, str)]
 
     @property
-    def routing_groups(self) -> list[str]:
-        """The dependency groups that hold a shared lock's routes."""
-        groups = self.workspace.get("dependency-groups") or {}
-        return [name for name, lines in groups.items() if any(NEVER in str(x) for x in lines)]
-
-    @property
     def sourced_names(self) -> set[str]:
         """The packages for which the user has said where they come from."""
-        names = set()
-        for member in self.family:
-            for name, value in (member.get("tool", "uv", "sources") or {}).items():
-                sources = value if isinstance(value, list) else [value]
-                if any(source.get("group") not in self.routing_groups for source in sources):
-                    names.add(name_of(name))
-        return names
+        tables = (member.get("tool", "uv", "sources") or {} for member in self.family)
+        return {name_of(name) for table in tables for name in table} - {MEMBER}
 
     def sources_of(self, name: str) -> list[dict[str, Any]]:
         """A package's entries in tool.uv.sources, which a member inherits from the root."""
@@ -290,17 +293,6 @@ class Project:
         return needs
 
     @property
-    def default_index(self) -> str | None:
-        """uv's default index, if it is named here, is the only one, and has no credentials."""
-        searched = [i for i in self.get("tool", "uv", "index") or [] if not i.get("explicit")]
-        others = any(map(os.environ.get, ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS")))
-        if others or not all(index.get("default") for index in searched):
-            return None
-        named = [os.environ.get("UV_DEFAULT_INDEX"), os.environ.get("UV_INDEX_URL")]
-        url = next(filter(None, named + [index.get("url") for index in searched]), "")
-        return url.rstrip("/") if re.fullmatch(r"(https?|file)://[^@?]+", url) else None
-
-    @property
     def requires_python(self) -> str:
         return intersect(*(m.get("project", "requires-python") or "" for m in self.family))
 
@@ -310,12 +302,8 @@ class Project:
         spec, minors = self.requires_python, range(newest_python(), 7, -1)
         return next((minor for minor in minors if allows(spec, f"3.{minor}.99")), minors[0])
 
-    def pythons(self, own: int, newest_locked: int = 0) -> range:
-        """The minor versions that the lock serves. The last stands for all later ones too."""
-        spec = self.requires_python
-        lower_bounds = [numbers(c) for c in spec.split(",") if c.startswith((">", "==", "~="))]
-        floors = [(*bound, 0)[1] for bound in lower_bounds if bound[:1] == (3,)]
-        oldest = min(own, max(floors, default=own))
-        later = range(own, max(newest_locked, newest_python()) + 1)
-        newest = max((minor for minor in later if allows(spec, f"3.{minor}.0")), default=own)
-        return range(oldest, newest + 1)
+    @property
+    def pythons(self) -> list[int]:
+        """The minor versions of Python that the project allows, of those that torch has."""
+        spec, known = self.requires_python, range(8, newest_python() + 1)
+        return [minor for minor in known if any(allows(spec, f"3.{minor}.{n}") for n in (0, 9, 99))]

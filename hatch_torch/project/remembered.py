@@ -9,7 +9,6 @@ from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.files import PathLike
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.machine_file import from_json
-from hatch_torch.model.routes import Route, RoutedPackage
 from hatch_torch.project import folder
 
 
@@ -22,35 +21,17 @@ class Use(NamedTuple):
 
 
 class Last(NamedTuple):
-    """The hook's latest decision here. It is only a hint, and may be lost."""
+    """The latest decision in this checkout. It is only a hint, and may be lost."""
 
     label: str = ""
-    route: str = ""  # see route_fingerprint
-    machine: str = ""  # its repr
+    inputs: str = ""  # a digest of what the hook chose by
     index_setting: str | None = None
     gpu_machine: Machine | None = None  # the machine, if a GPU build was chosen for it
     reasons: tuple[str, ...] = ()
-    fell_back: str | None = None
-    # For `hatch-torch sync` to print, since uv hides the hook's words.
+    # For `hatch-torch sync` to print, since uv hides a build's words.
     warnings: tuple[str, ...] = ()
     stepped_back: tuple[str, ...] = ()
     token: str | None = None  # of the `use` call that the lock has caught up with
-    # By platform, where the sources that `init` deleted sent torch. The first lock follows them.
-    backends_by_hand: dict[str, str] | None = None
-
-
-def route_fingerprint(route: Route) -> str:
-    """Only ever compared. Format 1 of last.json fixes its spelling."""
-
-    def line(package: RoutedPackage) -> str:
-        source = package.index.stored if package.index else None
-        return (
-            f"Line(name={package.name!r}, spec={package.spec!r}, source={source!r}, "
-            f"extras={package.extras!r}, with_torch={package.installs_with_torch!r})"
-        )
-
-    lines = [line(package) for package in route]
-    return f"({lines[0]},)" if len(lines) == 1 else f"({', '.join(lines)})"
 
 
 def read_use(root: PathLike) -> Use:
@@ -66,7 +47,8 @@ def read_use(root: PathLike) -> Use:
 
 def read_last(root: PathLike) -> Last:
     try:
-        last = Last(**folder.load_json(root, folder.LAST))
+        stored = folder.load_json(root, folder.LAST)
+        last = Last(**{key: stored[key] for key in Last._fields if key in stored})
         return last._replace(gpu_machine=last.gpu_machine and from_json(last.gpu_machine))
     except (ValueError, TypeError, HatchTorchError):
         return Last()

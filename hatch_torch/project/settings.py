@@ -165,6 +165,8 @@ _PARSERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "sources": ("sources", _sources),
 }
 
+KEYS = tuple(_PARSERS)
+
 
 def _parse(entries: Mapping[str, tuple[str, Any]]) -> dict[str, Any]:
     """Parse {where: (key, value)}, and report every mistake at once."""
@@ -182,10 +184,11 @@ def _parse(entries: Mapping[str, tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-def from_table(table: Any) -> Settings:
+def from_table(table: Any, name: str = TABLE) -> Settings:
+    """Parse a table of settings. `name` is the table's, for messages."""
     if not isinstance(table, Mapping):
-        raise HatchTorchError(f"{TABLE} must be a table.")
-    return Settings(**_parse({f"{TABLE}.{key}": (key, value) for key, value in table.items()}))
+        raise HatchTorchError(f"{name} must be a table.")
+    return Settings(**_parse({f"{name}.{key}": (key, value) for key, value in table.items()}))
 
 
 def load_settings(

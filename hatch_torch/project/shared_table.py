@@ -1,47 +1,73 @@
-"""[tool.hatch-torch], which describes a shared lock."""
+"""[tool.hatch-torch], which holds a shared lock's settings."""
 
 from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from packaging.version import Version
+
 from hatch_torch.base.errors import HatchTorchError, suggest
 from hatch_torch.catalog.builds import INDEX_PLATFORMS
+from hatch_torch.project import settings
 from hatch_torch.project.settings import parse_backend
 
 TABLE = ("tool", "hatch-torch")
-PLAIN = 1  # the format with a conflicting group for each backend
-FORWARDING = 2  # the one with a fork for each backend, and forwarding packages
-TOOL_GROUP = "hatch-torch"
-_KEYS = ("format", "backends", "platforms", "index", "sources")
+FORMAT = 3
+_NAME = ".".join(TABLE)
+_OWN_KEYS = ("format", "also", "prefer", "in-place")
+
+
+class ExtraBuild(NamedTuple):
+    """An entry of `also`: a backend, or one release on it."""
+
+    backend: str
+    release: Version | None = None
 
 
 class SharedTable(NamedTuple):
-    backends: list[str]
-    platforms: list[str]  # of the plain format; the other serves them all
-    forwards: bool = False
-
-
-def group_of(backend: str) -> str:
-    return "torch-" + backend.replace(".", "-")
+    settings: dict[str, Any]  # those that the hook has too, as they were written
+    also: list[ExtraBuild]
+    prefer: dict[str, str]  # a backend for each platform
 
 
 def parse_shared_table(table: dict[str, Any]) -> SharedTable:
+    _check_format(table.get("format", FORMAT))
     try:
-        for key in table:
-            if key not in _KEYS:
-                raise ValueError(f"{key!r} is not a setting. {suggest(key, _KEYS)}")
-        if table.get("format", PLAIN) not in (PLAIN, FORWARDING):
-            raise ValueError("it was written by a newer hatch-torch. Upgrade it.")
-        backends, platforms = table.get("backends", []), table.get("platforms", [])
-        if not isinstance(backends, list) or not isinstance(platforms, list):
-            raise ValueError("backends and platforms must be lists.")
-        for platform in platforms:
-            if platform not in INDEX_PLATFORMS:
-                hint = suggest(str(platform), INDEX_PLATFORMS)
-                raise ValueError(f"{platform!r} is not a platform with several builds. {hint}")
-        backends = [parse_backend(backend, others=()) for backend in backends]
-        if "mps" in backends:
-            raise ValueError("take mps out of backends. Macs always get the default index's torch.")
-        return SharedTable(backends, platforms, table.get("format") == FORWARDING)
+        for key in table.keys() - {*_OWN_KEYS, *settings.KEYS}:
+            hint = suggest(key, (*_OWN_KEYS, *settings.KEYS))
+            raise ValueError(f"{key!r} is not a setting. {hint}")
+        also, prefer = _also(table.get("also", [])), _prefer(table.get("prefer", {}))
     except ValueError as error:
-        raise HatchTorchError(f"{'.'.join(TABLE)}: {error}") from None
+        raise HatchTorchError(f"{_NAME}: {error}") from None
+    common = {key: value for key, value in table.items() if key in settings.KEYS}
+    settings.from_table(common, _NAME)  # so that a mistake is reported under this table's name
+    return SharedTable(common, also, prefer)
+
+
+def _check_format(found: object) -> None:
+    if isinstance(found, int) and found < FORMAT:
+        raise HatchTorchError(
+            "This shared lock was written by an earlier hatch-torch. Run `hatch-torch init` to "
+            "upgrade it, and commit the result."
+        )
+    if found != FORMAT:
+        raise HatchTorchError(f"{_NAME}: it was written by a newer hatch-torch. Upgrade it.")
+
+
+def _also(value: Any) -> list[ExtraBuild]:
+    if not isinstance(value, list):
+        raise ValueError('`also` must be a list, such as ["cu118", "2.6.0+cpu"].')
+    builds = []
+    for entry in value:
+        release, _, backend = str(entry).strip().rpartition("+")
+        builds.append(ExtraBuild(parse_backend(backend, ()), Version(release) if release else None))
+    return builds
+
+
+def _prefer(value: Any) -> dict[str, str]:
+    if not isinstance(value, dict):
+        raise ValueError('`prefer` must be a table, such as { linux-x86_64 = "cu128" }.')
+    for platform in value.keys() - set(INDEX_PLATFORMS):
+        hint = suggest(platform, INDEX_PLATFORMS)
+        raise ValueError(f"{platform!r} is not a platform with several builds. {hint}")
+    return {platform: parse_backend(backend, ()) for platform, backend in value.items()}

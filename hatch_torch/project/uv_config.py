@@ -19,6 +19,12 @@ ONLY_FOR_PROJECTS = """
     build-backend conflicts default-groups dependency-groups dev-dependencies environments managed
     package required-environments sources workspace
 """.split()  # noqa: SIM905
+_NEVER_INHERITED = (
+    *ONLY_FOR_PROJECTS,
+    "cache-keys",
+    "constraint-dependencies",
+    "override-dependencies",
+)
 
 
 def read_config(folder: Path, *, file: str | None = None, discover: bool = True) -> Table:
@@ -31,7 +37,7 @@ def read_config(folder: Path, *, file: str | None = None, discover: bool = True)
         return _read_file(Path(file))
     if not discover or is_set("UV_NO_CONFIG"):
         return {}
-    return merge([_nearest_config(folder), *map(_read_file, _user_and_system_files())])
+    return merge([nearest_config(folder), *map(_read_file, _user_and_system_files())])
 
 
 def merge(tables: Iterable[Table]) -> Table:
@@ -79,7 +85,8 @@ def _read_file(path: Path) -> Table:
     return with_absolute_paths(read_toml(path), path.parent)
 
 
-def _nearest_config(folder: Path) -> Table:
+def nearest_config(folder: Path) -> Table:
+    """Return the settings of the project in a folder, or else of the nearest folder above."""
     start = _workspace_root(folder) or folder.resolve()
     for place in (start, *start.parents):
         if os.path.isfile(place / "uv.toml"):
@@ -91,6 +98,12 @@ def _nearest_config(folder: Path) -> Table:
         if isinstance(table, dict):
             return with_absolute_paths(table, place)
     return {}
+
+
+def settings_from_above(root: Path) -> Table:
+    """Return what a project with no settings of its own inherits from a folder above it."""
+    above = nearest_config(root)
+    return {key: above[key] for key in above if key not in _NEVER_INHERITED}
 
 
 def _workspace_root(folder: Path) -> Path | None:

@@ -7,27 +7,35 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 
-from hatch_torch.project.lock import Lock
+from hatch_torch.base.python import base_interpreter
+from hatch_torch.catalog.stack import STACK
+from hatch_torch.model.needs import Need
+from hatch_torch.project import forwarders
+from hatch_torch.project.installer_settings import uv_settings
 from hatch_torch.project.project import Project
 from hatch_torch.project.settings import Settings
+from hatch_torch.project.uv_config import read_config
+from hatch_torch.resolve.cutoff import Cutoff
 from hatch_torch.resolve.graph.by_pip import PipWalk
 from hatch_torch.resolve.graph.by_uv import UvLock
 from hatch_torch.resolve.graph.declared import Declared
 from hatch_torch.resolve.graph.types import Dependencies
 from hatch_torch.resolve.prebuilt import Sources
 from hatch_torch.resolve.requirements import Requirements
-from hatch_torch.uv.runner import uv_on_hand
+from hatch_torch.uv.lockfile import Lockfile
+from hatch_torch.uv.runner import Uv, uv_on_hand
 
 
 def for_lock(
     project: Project,
     settings: Settings,
-    lock: Lock,
+    lock: Lockfile,
     options: Sequence[str] = (),
     constraints: Sequence[str] = (),
 ) -> Requirements:
     """With the graph that plain uv would lock, given these options for `uv lock`."""
     requirements = Requirements.of(settings, project.needs(settings.packages))
+    requirements = requirements.holding(_within_the_cutoff(project, settings, lock, options))
     if not project.other_requirements:
         return requirements
     declared = Declared.of(project, sourced=project.sourced_names)
@@ -35,27 +43,47 @@ def for_lock(
     if settings.offline:
         dependencies = declared.guess()
     elif uv := uv_on_hand():
-        stubbed = settings.sources
         dependencies = UvLock(
-            uv, project, lock, declared, stubbed=stubbed, options=options, constraints=constraints
+            Uv(uv), project, lock, options, tuple(constraints), settings.sources, stack_last=True
         )
     elif find_spec("pip"):
         dependencies = PipWalk(sys.executable, declared)
     else:
         dependencies = declared
     upgrades = any(option.startswith("--upgrade") for option in options)
-    sources = _sources(settings, keep={} if upgrades else lock.public_versions)
+    sources = reachable_sources(settings, None if upgrades else lock)
     return replace(requirements, dependencies=dependencies, sources=sources, hints_give_way=True)
+
+
+def _within_the_cutoff(
+    project: Project, settings: Settings, lock: Lockfile, options: Sequence[str]
+) -> list[Need]:
+    """Return the bounds that `exclude-newer` sets on the stack, which uv applies to no URL."""
+    uv, root = uv_on_hand(), project.workspace.root
+    if not uv or settings.offline:
+        return []
+    installer = uv_settings(uv, read_config(root))
+    flags = [option for option in options if option.startswith("--exclude-newer")]
+    has_cutoff = installer.has_cutoff or bool(flags)
+    installer = replace(installer, options=[f"--project={root}", *flags], has_cutoff=has_cutoff)
+    named = {need.name for need in project.needs(settings.packages)}
+    names = [name for name in STACK if name in named or name in lock]
+    return Cutoff(installer, base_interpreter(), offline=False).limits(names)
 
 
 def for_pip(project: Project, settings: Settings, constraints: Sequence[str] = ()) -> Requirements:
     """pip has no cheap way to resolve, so the table of extensions and `packages` stand in."""
     requirements = Requirements.of(settings, project.needs(settings.packages))
     dependencies = Declared.of(project, settings.packages).constrained(constraints)
-    return replace(requirements, dependencies=dependencies, sources=_sources(settings, keep={}))
+    return replace(requirements, dependencies=dependencies, sources=reachable_sources(settings))
 
 
-def _sources(settings: Settings, keep: dict[str, str]) -> Sources | None:
+def reachable_sources(settings: Settings, lock: Lockfile | None = None) -> Sources | None:
+    """Return the `sources` that may be asked. They stay on `lock`'s releases where they can."""
+    keep = {}
+    for name in settings.sources:
+        for package in lock.named(name) if lock else ():
+            keep[name] = (lock and forwarders.locked_release(package, lock)) or ""
     reachable = {
         name: url
         for name, url in settings.sources.items()

@@ -15,6 +15,7 @@ from hatch_torch.environment.environment import Environment
 from hatch_torch.environment.installed_torch import Torch
 from hatch_torch.environment.requirements import dependencies_on
 from hatch_torch.index.folders import find_wheelhouse
+from hatch_torch.model.backends import pinned_in
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.needs import Need, merged_specs
 from hatch_torch.model.results import PYPI
@@ -40,6 +41,15 @@ def machine_for(environment: Environment, settings: Settings) -> Machine:
     return machine
 
 
+def _pinned_backend(request: InstallRequest) -> str | None:
+    """Return the backend that the request's pin on torch names, which is kept if it runs here."""
+    for package in request.packages:
+        if package.name == "torch" and package.as_written:
+            file = package.named_file
+            return file.backend if file else pinned_in(str(package.as_written.specifier))
+    return None
+
+
 class WishlistResolver:
     def __init__(
         self,
@@ -53,6 +63,7 @@ class WishlistResolver:
         self.unresolved: Unresolved | None = None
         self.graph: Graph = {}  # what the plain installer would make of it
         self.requirements = Requirements.of(settings, request.needs)
+        self.requirements = self.requirements.preferring(_pinned_backend(request))
         if request.forbids_builds and "rocm" not in environment.packages:
             for backend in filter(uses_rocm_sdk, known_backends()):
                 self.requirements = self.requirements.without(backend, _NEEDS_A_BUILD)

@@ -40,7 +40,7 @@ def _with_requires_python(file: File) -> File:
     is_for_one_python = len({python.rstrip("t") for python in file.pythons}) == 1
     if file.requires_python or is_for_one_python or not file.is_wheel:
         return file
-    fields = BytesHeaderParser().parsebytes(metadata._metadata(file))
+    fields = BytesHeaderParser().parsebytes(metadata.read_metadata(file))
     return file._replace(requires_python=str(fields.get("Requires-Python", "")))
 
 

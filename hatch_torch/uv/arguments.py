@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import enum
+import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from hatch_torch.base.parent import find_parent
 from hatch_torch.base.variables import is_set
 from hatch_torch.model.needs import name_of
 
@@ -91,6 +93,7 @@ _SHORT = {
     "w": "--with",
 }
 _PATHS = ("--cache-dir", "--cert", "--config-file", "--find-links")
+_PASSED_ON = "_HATCH_TORCH_UV_ARGUMENTS"
 _WITH_SUBCOMMANDS = ("pip", "tool", "python", "workspace", "cache", "self", "auth")
 _RUNS_A_PROGRAM = ("run", "tool run")
 
@@ -136,6 +139,28 @@ class UvArguments:
             else:
                 operands.append(word)
         return cls(subcommand, tuple(options), tuple(operands), started_in)
+
+    @classmethod
+    def of_this_build(cls) -> UvArguments:
+        """Read the command of the uv that started this build, which tells a build nothing.
+
+        A sandbox may hide that command. `hatch-torch sync` therefore passes it in a variable.
+        """
+        if _PASSED_ON in os.environ:
+            folder, *words = json.loads(os.environ[_PASSED_ON])
+            return cls.parse(words, Path(folder))
+        parent = find_parent()
+        return cls.parse(parent.command[1:], parent.folder) if parent else cls()
+
+    @property
+    def words(self) -> list[str]:
+        """The command line again, without `uv`."""
+        return [*self.subcommand.split(), *map(str, self.options), *self.operands]
+
+    @property
+    def for_builds(self) -> dict[str, str]:
+        """The variable that passes this command on to the builds that uv starts."""
+        return {_PASSED_ON: json.dumps([os.path.abspath(self.started_in), *self.words])}
 
     def has(self, *flags: str) -> bool:
         """Return whether any of these flags, in their long forms, was given."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -21,6 +22,7 @@ from hatch_torch.model.routes import Slot
 from hatch_torch.model.versions import release
 
 Table = dict[str, Any]
+_CONFLICT_TERM = r"( and )?extra [!=]= '[^']*'"
 
 
 class Edge(NamedTuple):
@@ -68,12 +70,11 @@ class LockedPackage:
     @property
     def marker(self) -> str:
         """Where this version is the locked one. Empty if the lock has no other."""
-        if len(self.forks) == 1:
-            return self.forks[0]
-        return " or ".join(f"({fork})" for fork in self.forks)
+        # uv's terms for conflicting extras mean nothing in a requirement.
+        return markers.any_of(*(re.sub(_CONFLICT_TERM, "", fork) for fork in self.forks))
 
     def serves(self, slot: Slot) -> bool:
-        return not self.forks or any(holds(fork, slot) for fork in self.forks)
+        return holds(self.marker, slot)
 
     @cached_property
     def dependencies(self) -> list[Edge]:
@@ -110,13 +111,19 @@ class LockedPackage:
         return lines
 
     @cached_property
-    def files(self) -> tuple[File, ...]:
-        files = []
+    def hashes(self) -> dict[File, str]:
+        """Each of its files with its hash, such as `sha256:...`, or nothing where none is known."""
+        found = {}
         for entry in (*self.table.get("wheels", ()), self.table.get("sdist", {})):
             kind, _, digest = entry.get("hash", "").partition(":")
-            if file := parse_file(self._url(entry), sha256=digest if kind == "sha256" else ""):
-                files.append(file)
-        return tuple(files)
+            url = self._url(entry).partition("#")[0]
+            if file := parse_file(url, sha256=digest if kind == "sha256" else ""):
+                found[file] = entry.get("hash", "")
+        return found
+
+    @property
+    def files(self) -> tuple[File, ...]:
+        return tuple(self.hashes)
 
     def _url(self, entry: Table) -> str:
         if "path" in entry and self.registry:
@@ -166,11 +173,13 @@ class Reached:
 
 
 class Lockfile:
-    def __init__(self, path: Path) -> None:
-        """A lock that is missing is empty."""
+    def __init__(self, path: Path, text: str | None = None) -> None:
+        """A lock that is missing is empty. `text` stands in for the file's."""
         self.path = path
         try:
-            self.data = parse_toml(read_text(path)) if path.is_file() else {}
+            if text is None:
+                text = read_text(path) if path.is_file() else ""
+            self.data = parse_toml(text)
             tables = self.data.get("package", [])
             self.packages = [LockedPackage(table, path.parent) for table in tables]
         except (ValueError, KeyError, TypeError) as error:
@@ -243,11 +252,15 @@ class Lockfile:
         return reached
 
 
-@cache
 def holds(marker: str, slot: Slot, extra: str = "") -> bool:
     """Return whether a marker is true for a platform and Python."""
+    return not marker or _evaluate(marker, slot, extra if "extra" in marker else "")
+
+
+@cache
+def _evaluate(marker: str, slot: Slot, extra: str) -> bool:
     values = {**markers.environment(slot.platform, slot.python), "extra": extra}
-    return not marker or _parsed(marker).evaluate(values)
+    return _parsed(marker).evaluate(values)
 
 
 @cache

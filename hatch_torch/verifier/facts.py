@@ -9,6 +9,7 @@ from pathlib import Path
 
 from hatch_torch.base.errors import HatchTorchError, Refusal
 from hatch_torch.base.files import read_bytes
+from hatch_torch.base.venv_path import project_environment
 from hatch_torch.catalog.rules import DEVICE_OF_VENDOR
 from hatch_torch.environment.environment import Environment, FoundAs
 from hatch_torch.environment.installed_torch import Torch, find_torch
@@ -71,10 +72,12 @@ class Facts:
         if self.record and self.record.uv_project and os.path.isdir(self.record.uv_project):
             return _readable_project(self.record.uv_project)
         prefix = Path(self.environment.prefix)
-        name = os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv"
         for place in (".", str(prefix.parent)):
             project = _readable_project(place)
-            if project and (project.workspace.root / name).resolve() == prefix.resolve():
+            if (
+                project
+                and project_environment(project.workspace.root).resolve() == prefix.resolve()
+            ):
                 return project
         return None
 

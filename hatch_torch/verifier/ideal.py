@@ -7,6 +7,7 @@ from hatch_torch.model.machine import Machine
 from hatch_torch.model.results import Choice
 from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.resolver import Resolution, Resolver
+from hatch_torch.selection.locked import is_as_good
 
 
 def nearest_build(
@@ -19,12 +20,7 @@ def nearest_build(
     if torch.device == newest.choice.device:
         requirements = requirements.preferring(torch.backend)
     kept = Resolver.after(newest).attempt(requirements.within(f"=={torch.release}"), machine)
-    return kept if kept and _is_as_good(kept.choice, newest.choice) else newest
-
-
-def _is_as_good(one: Choice, other: Choice) -> bool:
-    no_worse = len(one.left_out) <= len(other.left_out) and len(one.env) <= len(other.env)
-    return one.device == other.device and no_worse
+    return kept if kept and is_as_good(kept.choice, newest.choice) else newest
 
 
 def is_installed(choice: Choice, torch: Torch | None) -> bool:

@@ -299,3 +299,7 @@ def test_an_old_repository_on_a_new_card_is_told_the_nearest_releases(box):
     box.write("requirements.txt", "torch==2.6.0\ntorchvision==0.21.0\nsix\n")
     result = install(box.on("rtx5090"), "-r", "requirements.txt", status=1)
     assert "torch==2.7.0 with torchvision==0.22.0" in result.stderr and box.installed == {}
+    before = box.files()
+    install(box, "-r", "requirements.txt", "--nearest")
+    assert (box.torch, box.installed["torchvision"]) == ("2.7.0+cu128", "0.22.0+cu128")
+    assert "six" in box.installed and box.files() == before

@@ -14,3 +14,10 @@ def test_torch_follows_the_wheel(box, local):
     box.uv("venv")
     box.on("rtx3090").ht("install", path.as_uri(), "--no-verify")
     assert box.torch == "2.6.0+cu124"
+
+
+@pytest.mark.parametrize(("machine", "build"), [("rtx3090", "cu126"), ("rtx5090", "cu130")])
+def test_a_pinned_build_is_kept_if_it_runs(box, machine, build):
+    box.uv("venv")
+    box.on(machine).ht("install", "torch==2.12.1+cu126", "--no-verify")
+    assert box.torch == f"2.12.1+{build}"

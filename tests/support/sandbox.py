@@ -7,11 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from hatch_torch.base.files import read_toml
+from hatch_torch.project.forwarders import locked_release
+from hatch_torch.uv.lockfile import Lockfile
 from support.tools import ROOT
 
 BIN = Path(sys.executable).parent
 PYTHON = f"3.{sys.version_info.minor}"
+HOOK_ONLY = ["--hook-only"]
 HATCHLING = '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
 
 
@@ -96,7 +98,9 @@ class Sandbox:
         return self
 
     def set(self, **settings):
-        table = "[tool.hatch.metadata.hooks.torch]\n"
+        table = "[tool.hatch-torch]\n"
+        if table not in self.read():
+            table = "[tool.hatch.metadata.hooks.torch]\n"
         lines = "".join(f"{k.replace('_', '-')} = {json.dumps(v)}\n" for k, v in settings.items())
         self.replace(table, table + lines)
 
@@ -175,8 +179,13 @@ class Sandbox:
         return json.loads(path.read_text())
 
     def locked(self, name="torch"):
-        packages = read_toml(self.root / "uv.lock")["package"]
-        return sorted(package["version"] for package in packages if package["name"] == name)
+        """A forwarder counts as the release that it stands for."""
+        lock = Lockfile(self.root / "uv.lock")
+        return sorted(p.version or locked_release(p, lock) for p in lock.named(name))
+
+    @property
+    def builds(self):
+        return sorted(path.name for path in self.root.glob("torch-auto/builds/*"))
 
     def files(self):
         """The user's own files, by content."""

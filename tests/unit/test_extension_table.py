@@ -148,3 +148,8 @@ def test_the_script_reads_releases_from_their_wheels(capsys):
     capsys.readouterr()
     assert (script.main(options), capsys.readouterr().out) == (0, "")
     index.close()
+
+
+def test_a_wheels_url_names_its_torch_with_no_resolver():
+    url = "https://host/kernels-1.0%2Bcu12torch2.6cxx11abiFALSE-py3-none-any.whl"
+    assert resolve(f"kernels @ {url}").choice.label == "2.6.0+cu124"

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from hatch_torch.base import parent
-from hatch_torch.deliver.invocation import Invocation
+from hatch_torch.layouts.hook.invocation import Invocation
 
 FILES = {
     "linux": ["xdg/pip/pip.conf", ".pip/pip.conf", ".config/pip/pip.conf", "venv/pip.conf"],

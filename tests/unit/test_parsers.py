@@ -9,7 +9,7 @@ import pytest
 
 from hatch_torch import HatchTorchError
 from hatch_torch.base import files
-from hatch_torch.deliver import hatchling_internals as shim
+from hatch_torch.layouts.hook import hatchling_internals as shim
 from hatch_torch.model import record
 from hatch_torch.model.machine_file import read_machine
 from hatch_torch.model.versions import allows, some_version

@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from hatch_torch.deliver import pins
-from hatch_torch.deliver.invocation import Invocation
 from hatch_torch.index.wheels import parse_file
+from hatch_torch.layouts.hook import pins
+from hatch_torch.layouts.hook.invocation import Invocation
 from hatch_torch.project.requirements_file import read_requirements
 from support.locks import checkout, write_project
 from support.sandbox import machine_file

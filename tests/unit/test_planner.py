@@ -3,9 +3,9 @@
 import pytest
 
 from hatch_torch import HatchTorchError
-from hatch_torch.deliver.invocation import Invocation
 from hatch_torch.deliver.planner import plan_routes
 from hatch_torch.deliver.uv_command import KEEP_VERSION, UvCommand
+from hatch_torch.layouts.hook.invocation import Invocation
 from hatch_torch.model.routes import Slot
 from hatch_torch.project.remembered import choose_afresh
 from support.locks import checkout, write_lock, write_project

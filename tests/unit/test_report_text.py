@@ -1,5 +1,7 @@
 """A report as it is printed."""
 
+from types import SimpleNamespace
+
 import pytest
 
 import hatch_torch
@@ -42,3 +44,9 @@ def test_the_command_prints_the_same_and_skipped_checks_only_when_asked(capsys):
     assert "\nskip  import" not in str(hatch_torch.verify(python=folder))
     main(["--python", folder, "-v"])
     assert "\nskip  import" in capsys.readouterr().out
+
+
+def test_a_notebook_shows_a_report_as_text():
+    report, shown = Report("OK: it works", (Check("build", "pass", "It fits.", None),)), []
+    report._repr_pretty_(SimpleNamespace(text=shown.append), cycle=False)
+    assert shown == [str(report)] and shown[0].startswith("OK: it works")

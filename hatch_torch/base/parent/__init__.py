@@ -16,6 +16,16 @@ class Parent(NamedTuple):
     folder: Path
 
 
+def parent_variable(name: str) -> str | None:
+    """Return a variable as the parent got it, on Linux. An installer changes some for a build."""
+    try:
+        entries = os.fsdecode(Path(f"/proc/{os.getppid()}/environ").read_bytes()).split("\0")
+    except OSError:
+        return None
+    values = (entry.partition("=")[2] for entry in entries if entry.startswith(f"{name}="))
+    return next(values, None)
+
+
 def find_parent() -> Parent | None:
     """None where the system will not say, as in some sandboxes."""
     try:

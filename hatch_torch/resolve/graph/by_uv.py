@@ -2,97 +2,128 @@
 
 from __future__ import annotations
 
-import os
 import platform
-import sys
 import tempfile
 from collections.abc import Collection, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
-from hatch_torch.base import processes
-from hatch_torch.base.log import redacted
+from hatch_torch.base.python import base_interpreter
 from hatch_torch.model import markers
 from hatch_torch.model.routes import Slot
 from hatch_torch.model.versions import allows
-from hatch_torch.project import forwarders
-from hatch_torch.project.lock import Lock
 from hatch_torch.project.project import Project
 from hatch_torch.resolve.graph import scratch
 from hatch_torch.resolve.graph.declared import Declared
 from hatch_torch.resolve.graph.locked_graph import LockedGraph
+from hatch_torch.resolve.graph.preferences import preferences
 from hatch_torch.resolve.graph.types import Graph, Limits, Unresolved
-
-SECONDS = 300
-# These would turn uv to the real project, or keep it from writing a lock.
-_NOT_INHERITED = (
-    "UV_FROZEN",
-    "UV_LOCKED",
-    "UV_PROJECT",
-    "UV_PROJECT_ENVIRONMENT",
-    "UV_WORKING_DIR",
-    "VIRTUAL_ENV",
-)
+from hatch_torch.uv.lockfile import Lockfile
+from hatch_torch.uv.runner import FOR_A_SCRATCH_PROJECT, Uv, UvError
 
 
+def lock_scratch(uv: Uv, folder: Path, project: Project, options: Sequence[str]) -> Lockfile:
+    """Lock the scratch project in `folder`, which stands for `project`. Raises UvError."""
+    arguments = ["lock", "--quiet", f"--project={folder}", *options]
+    if allows(project.requires_python, platform.python_version()):
+        arguments.append(f"--python={base_interpreter()}")  # which spares uv a search or a download
+    # A member that must be built may have the hook, which would lock a copy of its own.
+    variables = {**FOR_A_SCRATCH_PROJECT, "HATCH_TORCH_BACKEND": "none"}
+    # From the real folder, against which variables name their files.
+    uv.output(*arguments, cwd=project.workspace.root, variables=variables)
+    return Lockfile(folder / "uv.lock")
+
+
+@dataclass(frozen=True, eq=False)
 class UvLock:
-    """Locks a scratch copy of the project, once for each set of limits."""
+    """Locks a scratch copy of the project, once for each set of constraints."""
 
-    def __init__(
-        self,
-        uv: str,
-        project: Project,
-        lock: Lock,
-        declared: Declared,
-        *,
-        stubbed: Collection[str] = (),
-        options: Sequence[str] = (),
-        constraints: Sequence[str] = (),
-    ) -> None:
-        """`lock` has the versions to keep. `options` are for `uv lock`."""
-        self.uv, self.project, self.lock, self.options = uv, project, lock, options
-        self.declared, self.sourced = declared.guess(), declared.sourced
-        self.constraints = constraints
-        self.stubbed = set(stubbed) - self.sourced
-        self._outcomes: dict[tuple[str, ...], LockedGraph | Unresolved] = {}
+    uv: Uv
+    project: Project
+    keep: Lockfile  # has the versions to keep
+    options: Sequence[str] = ()  # for `uv lock`
+    constraints: tuple[str, ...] = ()
+    stubbed: Collection[str] = ()
+    routes: scratch.Routes = field(default_factory=dict)
+    stack_last: bool = False
+    offline: bool = False
+    _limited: dict[tuple[str, ...], UvLock] = field(default_factory=dict, init=False)
+
+    def constrained(self, constraints: Sequence[str]) -> UvLock:
+        key = tuple(constraints)
+        if key and key not in self._limited:
+            self._limited[key] = replace(self, constraints=(*self.constraints, *key))
+        return self._limited[key] if key else self
+
+    def limited(self, slot: Slot, limits: Limits) -> UvLock:
+        """Return the same with limits on some packages, for one platform."""
+        marker = markers.of_platform(slot.platform)
+        pairs = sorted(limits.items())
+        return self.constrained([markers.limited(name + spec, marker) for name, spec in pairs])
+
+    def without_routes(self) -> UvLock:
+        """Return the same with nothing stubbed or routed, and from the versions that it locked."""
+        return replace(self, keep=self.lock, stubbed=(), routes={})
+
+    @property
+    def lock(self) -> Lockfile:
+        """The lock. Raises Unresolved."""
+        if isinstance(self._outcome, Unresolved):
+            raise self._outcome
+        return self._outcome
+
+    @cached_property
+    def _outcome(self) -> Lockfile | Unresolved:
+        with tempfile.TemporaryDirectory() as name:
+            self.write_copy(Path(name))
+            try:
+                return lock_scratch(self.uv, Path(name), self.project, self.options)
+            except UvError as error:
+                return Unresolved(error.output)
+
+    def write_copy(self, folder: Path) -> None:
+        scratch.write_workspace(
+            folder,
+            self.project,
+            constraints=self.constraints,
+            stubbed=self._stubs,
+            routes=self.routes,
+            stack_last=self.stack_last,
+        )
+        if text := preferences(self.keep, routes=self.routes):
+            (folder / "uv.lock").write_text(text, encoding="utf-8")
+
+    @property
+    def _stubs(self) -> set[str]:
+        return set(self.stubbed) - self.project.sourced_names
+
+    @property
+    def members(self) -> list[str]:
+        names = [member.name for member in self.project.family]
+        return [*names, *map(scratch.stack_holder, names)]
 
     def guess(self) -> Declared:
-        return self.declared
+        return Declared.of(self.project, sourced=self.project.sourced_names).guess()
 
     def graph(self, slot: Slot, limits: Limits) -> Graph:
-        marker = markers.of_platform(slot.platform)
-        constraints = tuple(f"{name}{spec}; {marker}" for name, spec in sorted(limits.items()))
-        if constraints not in self._outcomes:
-            self._outcomes[constraints] = self._lock([*self.constraints, *constraints])
-        outcome = self._outcomes[constraints]
-        if isinstance(outcome, Unresolved):
-            raise outcome
-        graph, direct = outcome.graph(slot), self.declared.graph(slot, {})
+        source = self.limited(slot, limits)
+        if slot not in source._graphs:
+            source._graphs[slot] = source._read_graph(slot)
+        return source._graphs[slot]
+
+    @cached_property
+    def _graphs(self) -> dict[Slot, Graph]:
+        return {}
+
+    def _read_graph(self, slot: Slot) -> Graph:
+        own, sourced = self.project.name, self.project.sourced_names
+        graph = LockedGraph(self.lock, own=own, members=self.members, sourced=sourced).graph(
+            slot, offline=self.offline
+        )
+        direct = self.guess().graph(slot, {})
         for name in graph.keys() & direct.keys():
             graph[name] = replace(graph[name], spec=direct[name].spec)
-        for name in graph.keys() & self.stubbed:
+        for name in graph.keys() & self._stubs:
             graph[name] = replace(graph[name], version=None, has_own_source=False)
         return graph
-
-    def _lock(self, constraints: list[str]) -> LockedGraph | Unresolved:
-        command = [self.uv, "lock", "--quiet", *self.options]
-        if allows(self.project.requires_python, platform.python_version()):
-            command += ["--python", sys.executable]  # which spares uv a search, or a download
-        env = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            scratch.write_workspace(
-                folder, self.project, constraints=constraints, stubbed=self.stubbed
-            )
-            routed = {*self.lock.routed_names, *forwarders.versions_in(self.project.workspace.root)}
-            scratch.write_preferences(folder, self.lock, routed=routed)
-            # From the real folder, against which variables and options name their files.
-            command.append(f"--project={folder}")
-            cwd = self.project.workspace.root
-            result = processes.capture(command, cwd=cwd, env=env, seconds=SECONDS)
-            if result.returncode:
-                return Unresolved(redacted(result.stderr.strip()))
-            lock = Lock(folder / "uv.lock")
-        members = [member.name for member in self.project.family]
-        members += [scratch.stack_holder(name) for name in members]
-        return LockedGraph(lock, own=self.project.name, members=members, sourced=self.sourced)

@@ -13,6 +13,7 @@ from packaging.version import Version
 
 from hatch_torch.catalog import extensions
 from hatch_torch.catalog.stack import STACK
+from hatch_torch.index.wheels import parse_file
 from hatch_torch.model import markers
 from hatch_torch.model.backends import named_in
 from hatch_torch.model.routes import Slot
@@ -102,8 +103,10 @@ class Declared:
             narrower = intersect(earlier.spec, spec)
             spec = narrower if some_version(narrower) else earlier.spec
             return replace(earlier, spec=spec, scopes=earlier.scopes | {line.scope})
+        file = parse_file((requirement.url or "").partition("#")[0])
         return Dependency(
             line.name,
+            file.version if file else None,
             spec=spec,
             scopes=frozenset({line.scope}),
             has_own_source=bool(requirement.url) or line.name in self.sourced,

@@ -1,38 +1,36 @@
-"""Walking a lock for one platform and Python."""
+"""A lock as a graph for one platform and Python."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any
 
-from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from hatch_torch.base.errors import IndexFailure
-from hatch_torch.base.files import dig
 from hatch_torch.catalog.builds import known_releases
 from hatch_torch.catalog.stack import STACK
 from hatch_torch.index import http, metadata
+from hatch_torch.index.folders import local_path
 from hatch_torch.index.wheels import File
-from hatch_torch.model import markers
 from hatch_torch.model.backends import named_in
+from hatch_torch.model.needs import name_of
 from hatch_torch.model.routes import Slot
 from hatch_torch.model.versions import allows, intersect, without_local
-from hatch_torch.project.lock import Lock
 from hatch_torch.resolve.graph.types import ELSEWHERE, PROJECT, Dependency, Graph, Scope
+from hatch_torch.uv.lockfile import LockedPackage, Lockfile, Selection, holds
 
-Entry = dict[str, Any]  # a package or an edge, as the lock has it
 logger = logging.getLogger(__name__)
 
 
 @dataclass
-class _Reached:
-    entry: Entry
+class _Use:
+    """How the project uses a package, over all the ways to install it."""
+
     extras: set[str] = field(default_factory=set)
     needed_by: set[str] = field(default_factory=set)
     scopes: set[Scope] = field(default_factory=set)
@@ -40,125 +38,92 @@ class _Reached:
 
 class LockedGraph:
     def __init__(
-        self, lock: Lock, *, own: str, members: Collection[str], sourced: Collection[str]
+        self, lock: Lockfile, *, own: str, members: Collection[str], sourced: Collection[str]
     ) -> None:
         """`own` is the member whose extras are the scopes."""
         self.lock, self.own, self.members, self.sourced = lock, own, members, sourced
-        self._by_name: dict[str, list[Entry]] = {}
-        for entry in lock.packages:
-            self._by_name.setdefault(entry["name"], []).append(entry)
 
-    def graph(self, slot: Slot) -> Graph:
-        reached: dict[int, _Reached] = {}
-        for scope, conflict, edges in self._roots():
-            self._walk(edges, scope, partial(_holds, slot=slot, extra=conflict), reached)
-        others = [found for found in reached.values() if found.entry["name"] not in self.members]
+    def graph(self, slot: Slot, *, offline: bool = False) -> Graph:
+        uses = self._uses(slot)
         stack: dict[str, list[str]] = {}
-        for found in others:
-            if found.entry["name"] in STACK:
-                stack.setdefault(found.entry["name"], []).append(found.entry["version"])
-        dependents = {name for f in others if f.entry["name"] in STACK for name in f.needed_by}
-        declared = self._requirements([f for f in others if f.entry["name"] in dependents], slot)
+        dependents: set[str] = set()
+        for package, use in uses.items():
+            if package.name in STACK:
+                stack.setdefault(package.name, []).append(package.version)
+                dependents |= use.needed_by - set(STACK)
+        asked = [package for package in uses if package.name in dependents]
+        answers = requirements_of(asked, slot.platform, offline=offline)
+        declared = dict(zip(asked, answers, strict=True))
 
         graph: Graph = {}
-        for found in others:
-            needs = _on_the_stack(declared.get(id(found), []), found, slot, stack)
-            graph.setdefault(found.entry["name"], self._dependency(found, needs, slot))
+        for package, use in uses.items():
+            needs = _on_the_stack(declared.get(package, []), use, slot, stack)
+            graph.setdefault(package.name, self._dependency(package, use, needs, slot))
         return graph
 
-    def _roots(self) -> Iterator[tuple[Scope, str, list[Entry]]]:
-        """Each way to install a member: its scope, uv's name for it in markers, and its edges."""
-        for name in self.members:
-            for member in self._by_name.get(name, ()):
-                base, is_own = member.get("dependencies", []), name == self.own
-                yield None if is_own else ELSEWHERE, "", base
-                for extra, edges in member.get("optional-dependencies", {}).items():
-                    conflict = f"extra-{len(name)}-{name}-{extra}"
-                    yield extra if is_own else ELSEWHERE, conflict, base + edges
-                for group, edges in member.get("dev-dependencies", {}).items():
-                    yield ELSEWHERE, f"group-{len(name)}-{name}-{group}", base + edges
-        for requirement in self.lock.rootless_requirements:  # a root with no [project]
-            yield ELSEWHERE, "", [{**requirement, "extra": requirement.get("extras", [])}]
+    def _uses(self, slot: Slot) -> dict[LockedPackage, _Use]:
+        uses: dict[LockedPackage, _Use] = {}
+        for selection in self.lock.selections(self.members):
+            reached = self.lock.walk(selection.edges, slot, conflict=selection.conflict)
+            for package, found in reached.items():
+                if package.name in self.members:
+                    continue
+                use = uses.setdefault(package, _Use())
+                use.extras |= found.extras
+                use.scopes.add(self._scope(selection))
+                for parent in found.needed_by:
+                    use.needed_by.add(PROJECT if not parent or parent in self.members else parent)
+        return uses
 
-    def _walk(
-        self,
-        roots: list[Entry],
-        scope: Scope,
-        holds: Callable[[str | None], bool],
-        reached: dict[int, _Reached],
-    ) -> None:
-        pending = [(PROJECT, edge) for edge in roots]
-        followed: set[tuple[int, str]] = set()
-        while pending:
-            parent, edge = pending.pop()
-            entry = self._target(edge) if holds(edge.get("marker")) else None
-            if entry is None:
-                continue
-            found = reached.setdefault(id(entry), _Reached(entry))
-            found.needed_by.add(PROJECT if parent in self.members else parent)
-            found.scopes.add(scope)
-            for extra in ("", *edge.get("extra", ())):
-                if (id(entry), extra) not in followed:
-                    followed.add((id(entry), extra))
-                    found.extras.add(extra)
-                    keys = ("optional-dependencies", extra) if extra else ("dependencies",)
-                    pending += [(entry["name"], onward) for onward in dig(entry, *keys) or ()]
+    def _scope(self, selection: Selection) -> Scope:
+        if selection.member != self.own or selection.kind == "group":
+            return ELSEWHERE
+        return selection.name or None
 
-    def _target(self, edge: Entry) -> Entry | None:
-        """An edge names a version and a source only where the lock has several."""
-        for entry in self._by_name.get(edge["name"], ()):
-            if all(
-                edge.get(key, entry.get(key)) == entry.get(key) for key in ("version", "source")
-            ):
-                return entry
-        return None
-
-    def _requirements(
-        self, dependents: list[_Reached], slot: Slot
-    ) -> dict[int, list[Requirement] | None]:
-        """A lock has no specifiers of an index's packages, so their wheels are asked."""
-        wanted = [found for found in dependents if found.entry["name"] not in STACK]
-        jobs = [("", partial(self._requirements_of, found.entry, slot)) for found in wanted]
-        try:
-            answers = http.together(jobs)
-        except IndexFailure:
-            answers = [None] * len(wanted)
-        return {id(found): answer for found, answer in zip(wanted, answers, strict=True)}
-
-    def _requirements_of(self, entry: Entry, slot: Slot) -> list[Requirement] | None:
-        if (listed := dig(entry, "metadata", "requires-dist")) is not None:
-            return [_as_requirement(line) for line in listed if line["name"] in STACK]
-        # Metadata can differ by platform, and the sdist, which comes last, may have none.
-        files = sorted(self.lock.files(entry), key=lambda file: file.floor(slot.platform) is None)
-        files.sort(key=lambda file: not file.is_wheel)
-        return _read(files[0]._replace(sidecar="")) if files else None
-
-    def _dependency(self, found: _Reached, stack: dict[str, str], slot: Slot) -> Dependency:
-        entry = found.entry
-        version, source = entry.get("version"), entry.get("source", {})
-        wheels = [f for f in self.lock.files(entry) if f.floor(slot.platform) is not None]
-        has_own_source = entry["name"] in self.sourced or "registry" not in source
+    def _dependency(
+        self, package: LockedPackage, use: _Use, stack: dict[str, str], slot: Slot
+    ) -> Dependency:
+        wheels = [file for file in package.files if file.floor(slot.platform) is not None]
         return Dependency(
-            entry["name"],
-            Version(version) if version else None,
+            package.name,
+            Version(package.version) if package.version else None,
             stack=stack,
-            needed_by=frozenset(found.needed_by),
-            scopes=frozenset(found.scopes),
+            needed_by=frozenset(use.needed_by),
+            scopes=frozenset(use.scopes),
             is_compiled=any(tag.platform != "any" for wheel in wheels for tag in wheel.tags),
-            has_own_source=has_own_source,
-            backend=named_in(f"{version} {source.get('url', '')}", source.get("registry")),
+            has_own_source=package.name in self.sourced or not package.registry,
+            backend=named_in(
+                f"{package.version} {package.source.get('url', '')}", package.registry
+            ),
         )
 
 
-@cache
-def _holds(marker: str | None, slot: Slot, extra: str) -> bool:
-    values = {**markers.environment(slot.platform, slot.python), "extra": extra}
-    return not marker or _marker(marker).evaluate(values)
+def requirements_of(
+    packages: list[LockedPackage], platform: str, *, offline: bool
+) -> list[list[Requirement] | None]:
+    """Read each package's requirements, or None where that fails.
+
+    A lock has no specifiers of an index's packages, so their wheels are asked.
+    """
+    jobs = [("", partial(_requirements_of, package, platform, offline)) for package in packages]
+    try:
+        return http.together(jobs)
+    except IndexFailure as failure:
+        logger.debug("%s", failure.cause)
+        return [None] * len(packages)
 
 
-@cache
-def _marker(text: str) -> Marker:
-    return Marker(text)
+def _requirements_of(
+    package: LockedPackage, platform: str, offline: bool
+) -> list[Requirement] | None:
+    if (lines := package.requirement_lines) is not None:
+        return [Requirement(line) for line in lines if name_of(line) in STACK]
+    # Metadata can differ by platform, and the sdist, which comes last, may have none.
+    files = sorted(package.files, key=lambda file: file.floor(platform) is None)
+    files.sort(key=lambda file: not file.is_wheel)
+    if not files or (offline and not local_path(files[0].url)):
+        return None
+    return _read(files[0]._replace(sidecar=""))
 
 
 @cache
@@ -170,13 +135,8 @@ def _read(file: File) -> list[Requirement] | None:
         return None
 
 
-def _as_requirement(line: Entry) -> Requirement:
-    marker = f"; {line['marker']}" if "marker" in line else ""
-    return Requirement(f"{line['name']}{line.get('specifier', '')}{marker}")
-
-
 def _on_the_stack(
-    requirements: list[Requirement] | None, found: _Reached, slot: Slot, stack: dict[str, list[str]]
+    requirements: list[Requirement] | None, use: _Use, slot: Slot, stack: dict[str, list[str]]
 ) -> dict[str, str]:
     """What a package declares of the stack, where uv itself went by that.
 
@@ -187,9 +147,9 @@ def _on_the_stack(
         return {"torch": f"<={torch.public}"} if torch and torch < max(known_releases()) else {}
     needs: dict[str, str] = {}
     for requirement in requirements:
-        name, spec = canonicalize_name(requirement.name), without_local(str(requirement.specifier))
-        marker = str(requirement.marker or "")
-        if name in stack and any(_holds(marker, slot, extra) for extra in found.extras):
+        name = canonicalize_name(requirement.name)
+        if name in stack and any(holds(str(requirement.marker or ""), slot, e) for e in use.extras):
+            spec = without_local(str(requirement.specifier))
             obeyed = all(allows(spec, version) for version in stack[name])
             needs[name] = intersect(needs.get(name, ""), spec if obeyed else "")
     return needs

@@ -1,155 +1,183 @@
 """A copy of a workspace as it would be without hatch-torch, for uv to lock.
 
-Each member is static and unpackaged there, so locking it calls no hook.
+A member is static and unpackaged there wherever it can be, so that locking builds nothing.
 """
 
 from __future__ import annotations
 
-import os
 import shutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.files import read_toml
 from hatch_torch.catalog.stack import STACK
 from hatch_torch.model.needs import name_of
+from hatch_torch.model.routes import Index
 from hatch_torch.model.versions import without_local
-from hatch_torch.project.layout import OWN_NAMES, SELECTOR_NAME
-from hatch_torch.project.lock import Lock
-from hatch_torch.project.project import Project, is_users_own
+from hatch_torch.project.layout import MEMBER
+from hatch_torch.project.project import Project
+from hatch_torch.project.uv_config import settings_from_above, with_absolute_paths
+
+Table = dict[str, Any]
+Routes = Mapping[str, Mapping[str, Index]]  # by a package's name, an index for each marker
 
 # These are about installing or building the project itself, or are written anew below.
 _NOT_COPIED = ("workspace", "cache-keys", "default-groups", "package", "managed", "build-backend")
-_FILES_COPIED = ("uv.toml", ".python-version")
+# High, since a package that requires a member of the workspace will set only a lower bound.
+_ANY_VERSION = "9999"
 
 
 def write_workspace(
-    folder: Path, project: Project, *, constraints: list[str], stubbed: Collection[str]
+    folder: Path,
+    project: Project,
+    *,
+    constraints: Sequence[str] = (),
+    stubbed: Collection[str] = (),
+    routes: Routes | None = None,
+    stack_last: bool = False,
 ) -> None:
-    """`stubbed` packages become empty ones, since the default index cannot be asked for them."""
-    top, *others = [member for member in project.family if member.name != SELECTOR_NAME]
-    members = {f"members/{number}": member for number, member in enumerate(others)}
-    for place, member in members.items():
-        _write(folder / place, _with_the_stack_last(_without_us(member), folder / place))
+    """Write the copy into `folder`.
 
-    root = _with_the_stack_last(_without_us(top), folder)
+    `stubbed` packages become empty ones, since the default index cannot be asked for them.
+    `stack_last` has uv fit the stack to the other packages, and not them to it.
+    """
+    top, *others = project.family
+    places = {f"members/{number}": member for number, member in enumerate(others)}
+    for place, member in places.items():
+        write_pyproject(folder / place, _copy(member, folder / place, stack_last=stack_last))
+
+    root = _copy(top, folder, stack_last=stack_last)
     uv = root["tool"]["uv"]
-    uv["workspace"] = {"members": list(members)}
+    uv["workspace"] = {"members": list(places)}
     uv["constraint-dependencies"] = [*uv.get("constraint-dependencies", []), *constraints]
     for name in stubbed:
         uv["sources"][name] = _write_stub(folder, name)
         uv["override-dependencies"] = [*uv.get("override-dependencies", []), name]
-    _write(folder, root)
-    for name in _FILES_COPIED:
-        if (top.root / name).is_file():
-            shutil.copy(top.root / name, folder)
+    _add_routes(uv, routes or {})
+    write_pyproject(folder, root)
+    copy_configuration_files(top, folder)
 
 
-def write_preferences(folder: Path, lock: Lock, *, routed: Collection[str]) -> None:
-    """A lock with no edges, from which uv takes the versions to keep.
-
-    The stack and each `routed` package count as the default index's.
-    """
-    packages = []
-    for entry in lock.packages:
-        name, source = entry["name"], entry.get("source", {})
-        if "version" not in entry or not {"registry", "git"} & set(source):
-            continue
-        kept = {key: entry[key] for key in ("name", "version", "source")}
-        if (name in STACK or name in routed) and lock.default_registry:
-            kept["version"] = without_local(entry["version"])
-            kept["source"] = {"registry": lock.default_registry}
-        if kept not in packages:
-            packages.append(kept)
-    if packages:
-        text = tomlkit.dumps({**lock.header, "package": packages})
-        (folder / "uv.lock").write_text(text, encoding="utf-8")
-
-
-def _write(folder: Path, pyproject: dict[str, Any]) -> None:
+def write_pyproject(folder: Path, pyproject: Table) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "pyproject.toml").write_text(tomlkit.dumps(pyproject), encoding="utf-8")
 
 
+def uv_table(project: Project) -> Table:
+    """Return the project's [tool.uv], with paths that mean the same from any folder."""
+    table = project.get("tool", "uv") or {}
+    return _movable({key: table[key] for key in table if key not in _NOT_COPIED}, project.root)
+
+
+def copy_configuration_files(project: Project, folder: Path) -> None:
+    """Copy the files other than pyproject.toml that uv reads for this project."""
+    if (project.root / "uv.toml").is_file():
+        table = _movable(read_toml(project.root / "uv.toml"), project.root)
+        (folder / "uv.toml").write_text(tomlkit.dumps(table), encoding="utf-8")
+    elif project.get("tool", "uv") is None and (above := settings_from_above(project.root)):
+        (folder / "uv.toml").write_text(tomlkit.dumps(above), encoding="utf-8")
+    if (project.root / ".python-version").is_file():
+        shutil.copy(project.root / ".python-version", folder)
+
+
+def _movable(table: Table, root: Path) -> Table:
+    table = with_absolute_paths(table, root)
+    if "cache-dir" in table:
+        table["cache-dir"] = str(root / table["cache-dir"])
+    return table
+
+
+def _add_routes(uv: Table, routes: Routes) -> None:
+    names: dict[Index, str] = {}
+    for package, by_marker in routes.items():
+        sources = uv["sources"][package] = []
+        for marker, index in by_marker.items():
+            source = {"index": names.setdefault(index, f"hatch-torch-{len(names)}")}
+            sources.append({**source, "marker": marker} if marker else source)
+        # A source applies only to a package that the root names, and a constraint does that.
+        uv["constraint-dependencies"].append(package)
+    uv["index"] = [*uv.get("index", []), *(index.as_table(name) for index, name in names.items())]
+
+
 def _write_stub(folder: Path, name: str, dependencies: Iterable[str] = ()) -> dict[str, str]:
-    """Returns its source."""
+    """Write an empty package, and return its source."""
     table = {"name": name, "version": "0", "dependencies": list(dependencies)}
-    _write(folder / "stubs" / name, {"project": table, "tool": {"uv": {"package": False}}})
+    write_pyproject(folder / "stubs" / name, {"project": table, "tool": {"uv": {"package": False}}})
     return {"path": f"stubs/{name}"}
-
-
-def _with_the_stack_last(pyproject: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """One level down, uv meets the stack late, and fits it to the others and not them to it."""
-    table, sources = pyproject.get("project", {}), pyproject["tool"]["uv"]["sources"]
-    movable = set(STACK) - set(map(name_of, sources))
-    if moved := [line for line in table.get("dependencies", ()) if name_of(line) in movable]:
-        name = stack_holder(table["name"])
-        sources[name] = _write_stub(folder, name, moved)
-        table["dependencies"] = [*(x for x in table["dependencies"] if x not in moved), name]
-    return pyproject
 
 
 def stack_holder(member: str) -> str:
     return f"{member}-torch-stack"
 
 
+def _move_the_stack_down(pyproject: Table, folder: Path) -> None:
+    """One level down, uv meets the stack after the project's other requirements."""
+    table, sources = pyproject.get("project", {}), pyproject["tool"]["uv"]["sources"]
+    movable = set(STACK) - set(map(name_of, sources))
+    if moved := [line for line in table.get("dependencies", ()) if name_of(line) in movable]:
+        name = stack_holder(table["name"])
+        sources[name] = _write_stub(folder, name, moved)
+        table["dependencies"] = [*(x for x in table["dependencies"] if x not in moved), name]
+
+
 def _lines(lines: Iterable[Any]) -> list[Any]:
-    own = filter(is_users_own, lines)
+    own = (line for line in lines if name_of(line) != MEMBER)
     return [without_local(line) if name_of(line) in STACK else line for line in own]
 
 
-def _without_us(project: Project) -> dict[str, Any]:
-    groups = project.get("dependency-groups") or {}
-    pyproject: dict[str, Any] = {
+def _copy(member: Project, folder: Path, *, stack_last: bool) -> Table:
+    uv = uv_table(member)
+    uv["sources"] = {}
+    for name, value in (member.get("tool", "uv", "sources") or {}).items():
+        if name_of(name) != MEMBER:
+            sources = value if isinstance(value, list) else [value]
+            uv["sources"][name] = [_moved(source, member) for source in sources]
+    groups = member.get("dependency-groups") or {}
+    pyproject: Table = {
         "dependency-groups": {name: _lines(lines) for name, lines in groups.items()},
-        "tool": {"uv": _uv_table(project)},
+        "tool": {"uv": uv},
     }
-    if project.get("project") is not None:
-        extras = project.get("project", "optional-dependencies") or {}
+    if member.needs_a_build_for_its_requirements:
+        _link_sources(member, folder)
+        tools = {**(member.get("tool") or {}), "uv": uv}
+        return {**member.data, **pyproject, "tool": tools}
+
+    uv["package"] = False
+    if member.get("project") is not None:
+        extras = member.get("project", "optional-dependencies") or {}
         pyproject["project"] = {
-            "name": project.name,
-            "version": project.get("project", "version") or "0",
-            "dependencies": _lines(project.dependencies),
+            "name": member.name,
+            "version": member.get("project", "version") or _ANY_VERSION,
+            "dependencies": _lines(member.dependencies),
             "optional-dependencies": {name: _lines(lines) for name, lines in extras.items()},
         }
-        if python := project.get("project", "requires-python"):
+        if python := member.get("project", "requires-python"):
             pyproject["project"]["requires-python"] = python
+    if stack_last:
+        _move_the_stack_down(pyproject, folder)
     return pyproject
 
 
-def _uv_table(project: Project) -> dict[str, Any]:
-    original = project.get("tool", "uv") or {}
-    table = {key: value for key, value in original.items() if key not in _NOT_COPIED}
-    table["package"] = False
-
-    table["sources"] = {}
-    for name, value in original.get("sources", {}).items():
-        sources = value if isinstance(value, list) else [value]
-        sources = [s for s in sources if s.get("group") not in project.routing_groups]
-        if sources and name_of(name) not in OWN_NAMES:
-            table["sources"][name] = [_moved(source, project) for source in sources]
-    if project.routing_groups:  # a plain shared lock wrote these
-        table.pop("environments", None)
-        table["conflicts"] = [
-            conflict
-            for conflict in original.get("conflicts", [])
-            if not any(item.get("group") in project.routing_groups for item in conflict)
-        ]
-
-    def absolute(place: str) -> str:
-        return place if "://" in place else os.path.join(project.root, place)
-
-    table["index"] = [{**i, "url": absolute(i.get("url", ""))} for i in original.get("index", [])]
-    if "find-links" in original:
-        table["find-links"] = list(map(absolute, original["find-links"]))
-    if "cache-dir" in original:
-        table["cache-dir"] = absolute(original["cache-dir"])
-    return table
+def _link_sources(member: Project, folder: Path) -> None:
+    """Let a member's build backend run in the copy, where it computes the requirements."""
+    folder.mkdir(parents=True, exist_ok=True)
+    ours = ("pyproject.toml", "uv.lock", "uv.toml", ".python-version", "members", "stubs", MEMBER)
+    try:
+        for path in member.root.iterdir():
+            if path.name not in (*ours, ".venv") and not path.name.endswith(".egg-info"):
+                (folder / path.name).symlink_to(path, target_is_directory=path.is_dir())
+    except OSError as error:
+        raise HatchTorchError(
+            f"The requirements of {member.name} are computed by its build, and a copy of it cannot "
+            f"be linked ({error.strerror}). List them in [project], or allow symbolic links."
+        ) from None
 
 
-def _moved(source: dict[str, Any], project: Project) -> dict[str, Any]:
+def _moved(source: Table, project: Project) -> Table:
     if "path" not in source:
         return source
     path = (project.root / source["path"]).resolve()

@@ -1,0 +1,31 @@
+"""Carry a lock's versions over, from one layout to another or to none."""
+
+from __future__ import annotations
+
+from hatch_torch.catalog.builds import PLATFORMS
+from hatch_torch.catalog.stack import STACK
+from hatch_torch.model.routes import Slot
+from hatch_torch.project.edit.changes import Changes
+from hatch_torch.resolve.graph.preferences import preferences
+from hatch_torch.uv.lockfile import LockedPackage, Lockfile
+
+
+def reduce_to_versions(changes: Changes, pythons: list[int], platform: str) -> Lockfile:
+    """Plan to replace uv.lock with its versions alone, and return that lock.
+
+    uv would keep the old layout's forks for good, and carries no release of torch from one index
+    to another. `platform` is this machine's, whose release counts where platforms differ.
+    """
+    lock = Lockfile(changes.root / "uv.lock")
+    everywhere = [Slot(name, minor) for name in PLATFORMS for minor in pythons]
+    here = [slot for slot in everywhere if slot.platform == platform]
+
+    def is_kept(package: LockedPackage) -> bool:
+        rivals = lock.named(package.name) if package.name in STACK else []
+        is_locked_here = any(rival.serves(slot) for rival in rivals for slot in here)
+        return any(map(package.serves, here if is_locked_here else everywhere))
+
+    text = preferences(lock, with_forks=False, keep=is_kept)
+    if text:
+        changes.write("uv.lock", text)
+    return Lockfile(lock.path, text)

@@ -1,1 +1,0 @@
-"""Getting the chosen build to the installer."""

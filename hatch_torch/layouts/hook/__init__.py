@@ -1,0 +1,1 @@
+"""The hook, which appends URL pins to a project's own build."""

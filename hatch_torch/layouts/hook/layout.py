@@ -1,0 +1,52 @@
+"""The hook behind the layouts' interface."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from hatch_torch.layouts.base import Adoption, LayoutInterface
+from hatch_torch.layouts.hook import locked
+from hatch_torch.model.results import Choice
+from hatch_torch.project.checkout import Checkout
+from hatch_torch.uv.arguments import UvArguments
+from hatch_torch.uv.lockfile import LockedPackage
+
+if TYPE_CHECKING:
+    from hatch_torch.project.edit.changes import Changes
+
+# Editing and resolving are imported where they are used, since `env` needs neither.
+
+
+class Hook:
+    serves_every_machine = False
+
+    def add(self, changes: Changes, adoption: Adoption) -> None:
+        from hatch_torch.layouts.hook.adoption import add
+
+        add(changes, adoption)
+
+    def remove(self, changes: Changes) -> None:
+        from hatch_torch.layouts.hook.adoption import remove
+
+        remove(changes)
+
+    def choose(self, checkout: Checkout) -> Choice | None:
+        return locked.choose(checkout)
+
+    def prepare_sync(self, checkout: Checkout, arguments: UvArguments) -> list[str]:
+        from hatch_torch.layouts.hook.dispatch import ask_again
+
+        if checkout.settings.backend != "none" and not arguments.only_looks:
+            is_stale = checkout.last.inputs != locked.inputs(checkout) or not self.choose(checkout)
+            if is_stale or arguments.upgrades or arguments.has("--reinstall-package"):
+                ask_again(checkout.project.root)
+        return []
+
+    def sync_options(self, checkout: Checkout, arguments: UvArguments) -> list[str]:
+        return []
+
+    def real_packages(self, checkout: Checkout, name: str) -> list[LockedPackage]:
+        return []
+
+
+LAYOUT: LayoutInterface = Hook()

@@ -1,0 +1,106 @@
+"""What the hook pinned last time, read back from uv.lock. Nothing here makes a request."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import Any
+
+from hatch_torch.base.errors import HatchTorchError, Refusal
+from hatch_torch.base.files import dig
+from hatch_torch.catalog import extensions
+from hatch_torch.catalog.stack import INDEX_ONLY, STACK, TRITON
+from hatch_torch.model import markers
+from hatch_torch.model.backends import device_of
+from hatch_torch.model.results import PYPI, Choice
+from hatch_torch.project.checkout import Checkout
+from hatch_torch.resolve.requirements import Requirements
+from hatch_torch.selection.choose import choose as choose_among
+from hatch_torch.selection.locked import as_good_as_any
+from hatch_torch.selection.request import Request
+from hatch_torch.uv.lockfile import LockedPackage
+
+
+def choose(checkout: Checkout) -> Choice | None:
+    """Return the locked build, if it is still right here."""
+    settings, machine = checkout.settings, checkout.machine
+    torch = checkout.lock.find("torch", checkout.slot)
+    if settings.backend == "locked":
+        return _whatever_is_locked(checkout, torch)
+    build = torch.as_build(machine) if torch and torch.version else None
+    if not torch or not build or checkout.wants_fresh_choice:
+        return None
+    # On Linux the default index's build is for CUDA, and stays only if the hook chose it.
+    if build.pypi and machine.os == "linux" and not pins(checkout):
+        return None
+    if settings.index_url and machine.os != "macos" and build.pypi != (settings.index_url == PYPI):
+        return None
+    # The `packages` setting only steers a new choice.
+    binding = Requirements.of(settings, (need for need in checkout.needs if not need.hint))
+    choice = as_good_as_any(build, binding.request_for(machine), machine)
+    if choice is None:
+        return None
+    reasons = (f"{choice.label} is what uv.lock has, and it runs here.", *choice.reasons[1:])
+    return choice._replace(index_url=_index_url(torch), reasons=reasons)
+
+
+def _whatever_is_locked(checkout: Checkout, torch: LockedPackage | None) -> Choice:
+    machine = checkout.machine
+    if not torch or not torch.version:
+        raise HatchTorchError(
+            f"The backend is `locked`, but {checkout.lock.path} has no torch for "
+            f"{machine.platform}. Run `uv lock` once without that setting, and commit it."
+        )
+    build = torch.as_build(machine)
+    backend = build.backend if build else torch.backend or "cpu"
+    try:
+        choice = choose_among(machine, Request(backend=backend), [build] if build else [])
+    except Refusal as refusal:
+        choice = Choice(backend, torch.public, "", device_of(backend), env={}, reasons=())
+        choice = choice.warn(str(refusal))
+    reason = f"{choice.label} is what uv.lock has, and the backend is `locked`."
+    return choice._replace(index_url=_index_url(torch), reasons=(reason,))
+
+
+def _index_url(torch: LockedPackage) -> str:
+    if not torch.backend:
+        return PYPI
+    return torch.registry or torch.files[0].url.rpartition("/")[0]
+
+
+def pins(checkout: Checkout) -> list[str]:
+    """Return the lines that the hook appended when the lock was made.
+
+    Each is on a package that the hook may pin, under a marker for one kind of machine.
+    """
+    names = {*STACK, TRITON, "numpy", *extensions.known_packages(), *extensions.ON_TORCH_INDEX}
+    names |= checkout.settings.sources.keys()
+    lines = []
+    for project in checkout.lock.named(checkout.project.name):
+        for entry in dig(project.table, "metadata", "requires-dist") or ():
+            may_be_pinned = entry["name"] in names or INDEX_ONLY.fullmatch(entry["name"])
+            if may_be_pinned and "platform_machine" in entry.get("marker", ""):
+                lines.append(_line(entry, checkout))
+    return lines
+
+
+def _line(entry: dict[str, Any], checkout: Checkout) -> str:
+    name = entry["name"]
+    extras = f"[{','.join(entry['extras'])}]" if "extras" in entry else ""
+    by_url = [package for package in checkout.lock.named(name) if not package.registry]
+    if by_url and by_url[0].files and {"url", "path"} & entry.keys():
+        return markers.limited(f"{name}{extras} @ {by_url[0].files[0].pinned_url}", entry["marker"])
+    return markers.limited(f"{name}{extras}{entry.get('specifier', '')}", entry["marker"])
+
+
+def inputs(checkout: Checkout) -> str:
+    """Return a digest of all that the hook chooses by, other than the indexes' contents."""
+    project, settings = checkout.project, checkout.settings
+    uv = project.workspace.get("tool", "uv") or {}
+    facts = [
+        project.every_requirement,
+        [uv.get(key) for key in ("constraint-dependencies", "override-dependencies")],
+        [project.settings_table, settings.backend, settings.index_url],
+        checkout.machine.to_json(),
+    ]
+    return hashlib.sha256(json.dumps(facts, default=str).encode()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""A project that keeps its own extra or group for each backend."""

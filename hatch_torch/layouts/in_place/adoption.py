@@ -1,0 +1,58 @@
+"""The layout that keeps a project's own extras or groups for each backend, and its lock."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.layouts.base import Adoption
+from hatch_torch.layouts.in_place import offers
+from hatch_torch.project import variants
+from hatch_torch.project.checkout import Checkout
+from hatch_torch.project.edit.changes import Changes
+from hatch_torch.project.python import project_python
+from hatch_torch.project.variants import FORMAT, KEYS, TABLE
+
+_SHOWN = ("linux-x86_64", "linux-aarch64", "windows-x86_64", "macos-aarch64")
+_ADVICE = (
+    "The project's own routing and uv.lock stay as they are, and `hatch-torch sync` picks from "
+    "them. To have the hardware decide under bare uv instead, run `hatch-torch init --convert`."
+)
+
+
+def add(changes: Changes, adoption: Adoption) -> None:
+    document = changes.document()
+    if document.get(*TABLE) is None:
+        document.set((*TABLE, "format"), FORMAT)
+    if not any(document.get(*TABLE, key) for key in KEYS.values()):  # else the user's list stands
+        for kind, name in variants.found_in(changes.project()):
+            document.extend((*TABLE, KEYS[kind]), [name])
+    project = changes.project()
+    variants.listed_in(project)  # which refuses a wrong list
+    checkout = Checkout(project, adoption.settings, project_python(project))
+    changes.outlook += [
+        *_outlook(checkout),
+        _ADVICE,
+        "Next: `hatch-torch sync`, then `verify-torch`.",
+    ]
+
+
+def _outlook(checkout: Checkout) -> Iterator[str]:
+    yield "No platform's torch changes. `hatch-torch sync` picks from:"
+    for platform in dict.fromkeys([checkout.slot.platform, *_SHOWN]):
+        slot = checkout.slot._replace(platform=platform)
+        machine = checkout.machine if slot == checkout.slot else slot.bare_machine
+        newest = {o.variant: o.build.label for o in offers.offers_in(checkout, machine)}
+        listed = ", ".join(f"{label} ({variant or 'neither'})" for variant, label in newest.items())
+        yield f"  {platform:<15} {listed or 'no build'}"
+    try:
+        picked = offers.pick(checkout)
+    except HatchTorchError as error:
+        yield f"Warning: a sync on this machine will be refused. {error}"
+    else:
+        yield f"This machine gets {picked.choice.label} ({picked.variant or 'neither'})."
+        yield from (f"Warning: {warning}" for warning in picked.choice.warnings)
+
+
+def remove(changes: Changes) -> None:
+    changes.document().delete(TABLE)

@@ -1,0 +1,165 @@
+"""Picking this machine's extra or group, in a project that keeps its own routing."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from packaging.utils import canonicalize_name
+
+from hatch_torch.base.errors import Refusal
+from hatch_torch.catalog.builds import Build, builds_for
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.needs import name_of
+from hatch_torch.model.results import PYPI, Choice
+from hatch_torch.model.routes import Slot
+from hatch_torch.model.versions import allows
+from hatch_torch.project.checkout import Checkout
+from hatch_torch.project.hand_routing import hand_route
+from hatch_torch.project.variants import KEYS, Variant, listed_in
+from hatch_torch.selection.locked import pick_locked
+from hatch_torch.selection.request import Request
+from hatch_torch.selection.targets import check_platform, find_targets
+from hatch_torch.uv.arguments import UvArguments
+from hatch_torch.uv.lockfile import Lockfile, Selection
+
+
+class Offer(NamedTuple):
+    variant: Variant | None  # None for what the project gets without any
+    build: Build
+    url: str
+
+
+class Picked(NamedTuple):
+    variant: Variant | None
+    choice: Choice
+
+
+def pick(checkout: Checkout) -> Picked:
+    """By the builds in uv.lock, or without one, by those that the routing could lead to."""
+    machine, named = checkout.machine, checkout.settings.named_backend
+    check_platform(machine)
+    offers = list(offers_in(checkout, machine))
+    request = Request(backend=named or "auto")
+    try:
+        choice = _best(machine, request, offers)
+    except Refusal as refusal:
+        devices = {offer.build.device for offer in offers if offer.build.is_published}
+        targets = [target for target in find_targets(machine) if not target.optional]
+        if named not in (None, "cpu"):
+            raise Refusal(f"No {named} is on offer here. {_ways_out(checkout, offers)}") from None
+        if not named and targets and targets[0].device in devices:
+            raise Refusal(f"{refusal}\n{_ways_out(checkout, offers)}") from None
+        choice = _for_the_cpu(checkout, offers)
+        if targets and not named:
+            choice = choice.warn(
+                f"The project has no build for {targets[0]}, so torch will use the CPU. Add an "
+                "extra or a group for it, or run `hatch-torch init --convert`."
+            )
+    offer = _offer_of(choice, offers, checkout)
+    how = f"`{offer.variant}`" if offer.variant else "no extra or group"
+    reason = f"The project's own routing gives {choice.label} with {how}."
+    return Picked(offer.variant, choice._replace(index_url=offer.url).because(reason))
+
+
+def offers_in(checkout: Checkout, machine: Machine) -> Iterator[Offer]:
+    project, slot = checkout.project.workspace, Slot.of(machine)
+    for variant in (*listed_in(project), None):
+        if selection := _selection(checkout.lock, project.name, variant):
+            reached = checkout.lock.walk(selection.edges, slot, conflict=selection.conflict)
+            torch = next((package for package in reached if package.name == "torch"), None)
+            if torch and torch.version and (build := torch.as_build(machine)):
+                place = torch.registry or torch.source.get("url", "")
+                yield Offer(variant, build, place.rstrip("/") if torch.backend else PYPI)
+        elif variant or "torch" in map(name_of, project.dependencies):
+            route = hand_route(project, slot, variant)
+            backend = None if (machine.os, route.backend) == ("macos", "cpu") else route.backend
+            for build in builds_for(machine.platform, machine.python, pypi=not backend):
+                if backend in (None, build.backend) and allows(route.spec, build.version):
+                    yield Offer(variant, build, route.url or PYPI)
+
+
+def _selection(lock: Lockfile, member: str, variant: Variant | None) -> Selection | None:
+    wanted = (member, *(variant or ("", "")))
+    return next(
+        (s for s in lock.selections([member]) if (s.member, s.kind, s.name) == wanted), None
+    )
+
+
+def _best(machine: Machine, request: Request, offers: Sequence[Offer]) -> Choice:
+    """An extra brings what its authors meant for that hardware, so it beats a newer plain torch.
+
+    And one that names a backend beats one that leaves torch to the default index.
+    """
+    by_variant = [offer.build for offer in offers if offer.variant]
+    for_a_backend = [build for build in by_variant if not build.pypi]
+    return pick_locked(machine, request, [for_a_backend, by_variant, [o.build for o in offers]])
+
+
+def _for_the_cpu(checkout: Checkout, offers: Sequence[Offer]) -> Choice:
+    """A build for a GPU computes on the CPU too, so one serves where there is no other."""
+    machine = checkout.machine._replace(gpus=(), nvidia_driver=None)
+    others = sorted(offers, key=lambda offer: offer.build.device != "cuda")
+    for backend in dict.fromkeys(["cpu", *(offer.build.backend for offer in others)]):
+        try:
+            return _best(machine, Request(backend=backend), offers)._replace(
+                device="cpu", reasons=("No build on offer can use a GPU here.",)
+            )
+        except Refusal:
+            continue
+    raise Refusal(f"No build on offer installs on {machine}. {_ways_out(checkout, offers)}")
+
+
+def _offer_of(choice: Choice, offers: Sequence[Offer], checkout: Checkout) -> Offer:
+    """Several can lead to one build, as on a Mac. Then the one for other hardware comes last."""
+    project = checkout.project.workspace
+
+    def rank(offer: Offer) -> tuple[bool, bool, bool]:
+        if offer.variant is None:
+            return (False, False, True)
+        own = hand_route(project, checkout.slot, offer.variant).backend
+        on_linux = hand_route(
+            project, checkout.slot._replace(platform="linux-x86_64"), offer.variant
+        )
+        return (own == choice.backend, on_linux.backend in (None, "cpu"), False)
+
+    same_release = [offer for offer in offers if str(offer.build.version) == choice.torch]
+    same_build = [offer for offer in same_release if offer.build.backend == choice.backend]
+    return max(same_build or same_release, key=rank)
+
+
+def _ways_out(checkout: Checkout, offers: Sequence[Offer]) -> str:
+    newest = {offer.variant: offer.build.label for offer in offers if offer.variant}
+    listed = ", ".join(f"`{variant}` ({label})" for variant, label in newest.items())
+    if not listed:
+        listed = ", ".join(f"`{variant}`" for variant in listed_in(checkout.project.workspace))
+    return (
+        f"The project offers {listed}. Name one after `hatch-torch sync`, add one for this "
+        "machine, or let the hardware decide with `hatch-torch init --convert`."
+    )
+
+
+def asked_for(checkout: Checkout, arguments: UvArguments) -> bool:
+    """Return whether the user's own flags settle it, or leave the project out."""
+    project = checkout.project.workspace
+    variants = listed_in(project)
+    for kind in KEYS:
+        for value in arguments.values(f"--{kind}", f"--only-{kind}"):
+            if any(Variant(kind, canonicalize_name(name)) in variants for name in value.split(",")):
+                return True
+    packages = set(map(name_of, arguments.values("--package")))
+    only_groups = arguments.has("--only-group", "--only-dev")
+    return only_groups or bool(packages and project.name not in packages)
+
+
+def options(checkout: Checkout, picked: Picked, arguments: UvArguments) -> list[str]:
+    """The flags for `uv sync` that select one, and leave its rivals out."""
+    every_extra = arguments.has("--all-extras")
+    flags = []
+    for variant in listed_in(checkout.project.workspace):
+        by_default = every_extra and variant.kind == "extra"
+        if variant == picked.variant and not by_default:
+            flags.append(f"--{variant.kind}={variant.name}")
+        elif variant != picked.variant and (by_default or variant.kind == "group"):
+            flags.append(f"--no-{variant.kind}={variant.name}")
+    return flags

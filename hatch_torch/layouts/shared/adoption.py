@@ -1,0 +1,154 @@
+"""Put a shared lock into a project, or take it out."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from hatch_torch.base import files
+from hatch_torch.base.errors import HatchTorchError, Refusal
+from hatch_torch.layouts.base import Adoption
+from hatch_torch.layouts.shared import obstacles, plan_files, replan
+from hatch_torch.layouts.shared.plan import MEMBER_FILE, SharedPlan, read_plan
+from hatch_torch.layouts.shared.planner import Planned, Planner
+from hatch_torch.model.backends import device_of
+from hatch_torch.model.needs import name_of
+from hatch_torch.project import origin
+from hatch_torch.project.checkout import Checkout
+from hatch_torch.project.edit.changes import Changes
+from hatch_torch.project.edit.uv_tables import EXCLUDED, MEMBERS, SOURCES
+from hatch_torch.project.forwarders import FOLDER, PLAN
+from hatch_torch.project.layout import MEMBER
+from hatch_torch.project.python import project_python
+from hatch_torch.project.shared_table import FORMAT, TABLE
+from hatch_torch.resolve.graph import scratch
+from hatch_torch.resolve.graph.by_uv import lock_scratch
+from hatch_torch.resolve.graph.types import Unresolved
+from hatch_torch.uv.arguments import UvArguments
+from hatch_torch.uv.runner import UvError
+
+# uv passes over a member whose folder is missing, unless something requires it.
+_GROUP = ("dependency-groups", MEMBER)
+_ON_THE_MEMBER = f"{MEMBER}=={plan_files.UNPUBLISHABLE}"
+
+
+def add(changes: Changes, adoption: Adoption) -> None:
+    root, member = changes.root, changes.root / MEMBER_FILE
+    if member.exists() and not plan_files.is_ours(member):
+        raise HatchTorchError(f"{FOLDER}/ holds another project. Rename that folder.")
+    is_new = changes.document().get(*TABLE, "format") is None
+    _edit_the_root(changes, adoption, is_new=is_new)
+    project = changes.project()
+    obstacles.check_forwarders_can_be_built(project)
+
+    requirement = adoption.requirement
+    if not is_new and member.exists():
+        requirement = origin.moved_on(
+            plan_files.our_requirement(member), requirement, changes.notes
+        )
+    settings = project.settings(offline=adoption.settings.offline)
+    planner = Planner(
+        Checkout(project, settings, project_python(project)), UvArguments(), adoption.keep
+    )
+    if settings.offline:
+        obstacles.check_requirements(project)
+        earlier = read_plan(root)
+        planned = (earlier and planner.with_files(earlier)) or Planned(SharedPlan())
+        changes.outlook.append(
+            "Offline, so the project was not locked. The next `uv lock` does it."
+        )
+    else:
+        planned = _plan_and_prove(planner, steps_back=not adoption.is_an_upgrade)
+        changes.notes += [*planned.stepped_back, *planned.errors]
+        changes.outlook += _outlook(planned.plan, planner.refusal)
+    for name, text in plan_files.differences(root, replan.all_files(planned, requirement)).items():
+        changes.write(name, text)
+    changes.outlook.append(f"Next: `uv sync`, then `uv run verify-torch`. Commit {FOLDER}/ too.")
+
+
+def _edit_the_root(changes: Changes, adoption: Adoption, *, is_new: bool) -> None:
+    document = changes.document()
+    document.set((*TABLE, "format"), FORMAT)
+    index = (
+        adoption.settings.index_url if is_new else document.get(*TABLE, "index") or adoption.mirror
+    )
+    if index:
+        document.set((*TABLE, "index"), index)
+    for platform, backend in adoption.by_hand.items():
+        if device_of(backend) != "cpu" and not platform.startswith("macos"):
+            document.set((*TABLE, "prefer", platform), backend)
+
+    forwarder = PurePosixPath("/", FOLDER, "torch")
+    patterns = [pattern.strip("./") for pattern in document.get(*MEMBERS) or []]
+    if any("**" in pattern or forwarder.match(f"/{pattern}") for pattern in filter(None, patterns)):
+        document.extend(EXCLUDED, [f"{FOLDER}/*", f"{FOLDER}/builds/*"])
+    document.extend(MEMBERS, [FOLDER])
+    document.extend(_GROUP, [_ON_THE_MEMBER])
+    document.set((*SOURCES, MEMBER), {"workspace": True})
+
+
+def _plan_and_prove(planner: Planner, *, steps_back: bool) -> Planned:
+    try:
+        planned = planner.plan(steps_back=steps_back)
+        if planned.plan.forwarders:
+            _rehearse(planner, planned.plan)
+    except (Unresolved, UvError) as error:
+        raise HatchTorchError(
+            f"uv cannot lock this project, so nothing was changed. Mend that first.\n{error}"
+        ) from None
+    return planned
+
+
+def _rehearse(planner: Planner, plan: SharedPlan) -> None:
+    """Lock a copy of the project with the plan's forwarders in it. Raises UvError."""
+    plain = planner.plain.without_routes()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        plain.write_copy(folder)
+        for file, text in plan_files.plan_files(plan, "hatch-torch", static=True).items():
+            files.write(folder / file, text)
+        member = {"name": MEMBER, "version": "0", "dependencies": [PLAN]}
+        uv = {"package": False, "sources": {PLAN: {"path": "plan"}}}
+        scratch.write_pyproject(folder / FOLDER, {"project": member, "tool": {"uv": uv}})
+        copy = files.read_toml(folder / "pyproject.toml")
+        copy["tool"]["uv"]["workspace"]["members"].append(FOLDER)
+        scratch.write_pyproject(folder, copy)
+        lock_scratch(plain.uv, folder, planner.project, plain.options)
+
+
+def _outlook(plan: SharedPlan, refusal: Refusal | None) -> Iterator[str]:
+    """Say what each platform will get, on its newest Python."""
+    if not plan.targets:
+        yield "The project does not need torch yet. Once it does, each machine gets its own build."
+        return
+    yield "Each machine gets the first of these builds of torch that runs on it:"
+    for platform, target in {target.platform: target for target in plan.targets}.items():
+        if target.builds:
+            versions = (plan.builds[name].versions["torch"] for name in target.builds)
+            yield f"  {platform:<16} {', '.join(versions)}"
+    yield from filter(None, [plan.fell_back])
+    yield from replan.left_out(plan, SharedPlan())
+    backends_by_warning: dict[str, list[str]] = {}
+    for name, build in plan.builds.items():
+        for warning in build.warnings if build.faults else ():
+            backends_by_warning.setdefault(warning, []).append(name)
+    for warning, names in backends_by_warning.items():
+        yield f"Warning, for {', '.join(names)}: {warning}"
+    if refusal:
+        yield f"Warning: a sync on this machine will be refused. {refusal}"
+
+
+def remove(changes: Changes) -> None:
+    document = changes.document()
+    document.discard(MEMBERS, lambda member: member == FOLDER)
+    document.discard(EXCLUDED, lambda pattern: pattern.startswith(f"{FOLDER}/"))
+    document.discard(_GROUP, lambda line: name_of(line) == MEMBER)
+    document.delete((*SOURCES, MEMBER))
+    document.delete(TABLE)
+    remove_folder(changes)
+
+
+def remove_folder(changes: Changes) -> None:
+    for name in plan_files.written_files(changes.root):
+        changes.delete(name)

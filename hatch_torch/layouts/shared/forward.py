@@ -1,0 +1,121 @@
+"""One forwarder's build: pick this machine's build, install it, and point a wheel at it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+
+from hatch_torch.base import files, locking, terminal
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.python import running_python
+from hatch_torch.layouts.shared import choice, guards, startup, store, wheel
+from hatch_torch.layouts.shared.plan import SharedPlan, digest
+from hatch_torch.model import record
+from hatch_torch.model.record import Record
+from hatch_torch.project import folder
+from hatch_torch.project.checkout import Checkout
+from hatch_torch.project.project import Project
+from hatch_torch.project.remembered import read_last, remember
+from hatch_torch.resolve.requirements import Requirements
+from hatch_torch.uv.arguments import UvArguments
+from hatch_torch.uv.build_kind import uv_cache_around
+
+
+def build_wheel(source: Path, output: str) -> str:
+    """Build the forwarder in `source` into the folder `output`, and return the wheel's name."""
+    arguments, root = UvArguments.of_this_build(), source.parents[1]
+    guards.check_installer(source, output, arguments)
+    own = files.read_toml(source / "pyproject.toml")
+    name, project = own["project"]["name"], Project(root)
+    checkout = Checkout(project, project.settings(offline=arguments.offline), running_python())
+    plan = guards.current_plan(checkout)
+
+    environment = store.synced_environment(root, arguments)
+    with tempfile.TemporaryDirectory() as scratch:
+        # An environment that cannot be known fills its own store when its Python first starts.
+        place = (environment or Path(scratch)) / startup.STORES
+        state = _state_of_cache_keys(source, own["tool"]["uv"]["cache-keys"])
+        build, decision = _decide_once(checkout, plan, place, state)
+        if name == "torch" and not arguments.has("--quiet"):
+            terminal.tell(f"Warning: {warning}" for warning in decision.warnings)
+
+        lock = choice.read_build(root, build, plan)
+        packages = choice.real_packages(lock, name, plan, checkout.slot)
+        recipe = store.recipe_for(name, lock, packages, arguments)
+        again = any(arguments.reinstalls(package.name) for package in packages)
+        store.fill(place / recipe.name, recipe, project, arguments, again=again)
+        if environment:
+            in_use = store.installed_stores(environment)
+            store.discard_others(environment, name, kept=[place / recipe.name, *in_use])
+
+        recipe.arguments.append(f"--cache-dir={uv_cache_around(output)}")
+        contents = wheel.Contents(
+            name,
+            packages[0].name,
+            place / recipe.name,
+            recipe,
+            supplied={package.name for package in checkout.lock.packages},
+            record=decision if name == "torch" else None,
+        )
+        return wheel.build(contents, output)
+
+
+def _decide_once(
+    checkout: Checkout, plan: SharedPlan, place: Path, state: str
+) -> tuple[str, Record]:
+    """Return the name of this machine's build, and the record of that choice.
+
+    A companion that is first built next week must get the backend that torch has today. So a
+    decision stands until a cache key changes, which makes uv rebuild every forwarder.
+    """
+    path, root = place / "decision", checkout.project.root
+    # uv builds them all at once, and Windows will not replace a file that another has open.
+    with locking.locked(place / "turn"):
+        with contextlib.suppress(HatchTorchError, ValueError):
+            earlier_state, build, text = files.read_text(path).split("\n", 2)
+            if earlier_state == state:
+                return build, record.loads(text)
+
+        picked = choice.pick(checkout, plan)
+        if picked is None:
+            raise HatchTorchError(
+                f"The project needs no torch on {checkout.machine}, so none is locked for it. "
+                "Leave out the group `plan`, which is hatch-torch's own: `--no-group plan`."
+            )
+        with contextlib.suppress(OSError, HatchTorchError):  # a container may mount it read-only
+            folder.keep_out_of_git(root)
+            folder.watch(root, checkout.settings.machine_file)
+            gpus = checkout.state_with_gpus(picked.choice).gpu_machine
+            remember(root, read_last(root)._replace(gpu_machine=gpus))
+        decision = _record(checkout, picked)
+        files.write(path, f"{state}\n{picked.name}\n{decision.dumps()}")
+    return picked.name, decision
+
+
+def _record(checkout: Checkout, picked: choice.Picked) -> Record:
+    settings = checkout.settings
+    made = Record(
+        checkout.machine,
+        requires=Requirements.of_checkout(checkout).request_for(checkout.machine).torch,
+        named=settings.named_backend is not None,
+        backends=settings.backends,
+        uv_project=str(checkout.project.root),
+    )
+    if settings.backend == "none":
+        return made
+    return made.with_choice(picked.choice)._replace(accepts=f"=={picked.choice.torch}")
+
+
+def _state_of_cache_keys(source: Path, keys: list[dict[str, str]]) -> str:
+    """Return a digest of the keys that every forwarder has, which is all but its own file."""
+    state: list[object] = [running_python()]
+    for key in keys:
+        if "env" in key:
+            state.append(os.environ.get(key["env"]))
+        elif key.get("file", "pyproject.toml") != "pyproject.toml" or "dir" in key:
+            with contextlib.suppress(OSError):
+                status = (source / (key.get("file") or key["dir"])).stat()
+                state.append([status.st_mtime_ns, status.st_ctime_ns] if "file" in key else key)
+    return digest(state)

@@ -1,0 +1,48 @@
+"""What stops a forwarder's build, since the sync would otherwise succeed with the wrong torch."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.layouts.shared import plan_files
+from hatch_torch.layouts.shared.choice import MEND
+from hatch_torch.layouts.shared.plan import MEMBER_FILE, SharedPlan, read_plan, settings_digest
+from hatch_torch.project import forwarders
+from hatch_torch.project.checkout import Checkout
+from hatch_torch.uv.arguments import UvArguments
+from hatch_torch.uv.build_kind import uv_cache_around
+
+
+def check_installer(source: Path, output: str, arguments: UvArguments) -> None:
+    if not uv_cache_around(output) or (arguments.subcommand and not arguments.uses_the_lock):
+        raise HatchTorchError(
+            f"{source.name} in {forwarders.FOLDER}/ serves only `uv sync` and `uv run`. For pip or "
+            "`uv pip`, take requirements from `hatch-torch export`, and not from `uv export`."
+        )
+
+
+def current_plan(checkout: Checkout) -> SharedPlan:
+    """Return the plan in the folder, if uv.lock and the settings are those that it was made for."""
+    root, folder = checkout.project.root, f"{forwarders.FOLDER}/"
+    plan = read_plan(root)
+    if plan is None:
+        raise HatchTorchError(f"{folder} is incomplete or damaged. {MEND}")
+    if plan.version != forwarders.locked_plan_version(checkout.lock):
+        raise HatchTorchError(
+            f"uv.lock and {folder} disagree, as when only one of them is committed. {MEND}"
+        )
+    if not plan.forwarders:
+        return plan
+    if plan.settings != settings_digest(checkout.project):
+        raise HatchTorchError(f"hatch-torch's settings have changed since the last lock. {MEND}")
+    if checkout.settings.index_url not in (None, plan.index):
+        locked_from = plan.index or "the PyTorch index"
+        raise HatchTorchError(
+            f"torch is locked from {locked_from}, and the index is now "
+            f"{checkout.settings.index_url}. {MEND}"
+        )
+    forwarder = root / forwarders.FOLDER / plan.forwarders[0].folder / "pyproject.toml"
+    if plan_files.our_requirement(forwarder) != plan_files.our_requirement(root / MEMBER_FILE):
+        raise HatchTorchError(f"{folder} names two sources of hatch-torch. {MEND}")
+    return plan

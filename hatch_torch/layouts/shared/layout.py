@@ -1,0 +1,120 @@
+"""The shared lock behind the layouts' interface."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from hatch_torch.base.errors import HatchTorchError, Refusal
+from hatch_torch.layouts.base import Adoption, LayoutInterface
+from hatch_torch.layouts.shared import choice, guards
+from hatch_torch.layouts.shared.plan import MEMBER_FILE, read_plan
+from hatch_torch.model.results import Choice
+from hatch_torch.project.checkout import Checkout
+from hatch_torch.project.shared_table import TABLE
+from hatch_torch.uv.arguments import UvArguments
+from hatch_torch.uv.lockfile import LockedPackage
+
+if TYPE_CHECKING:
+    from hatch_torch.project.edit.changes import Changes
+
+# Editing, planning and installing are imported where they are used, since `env` needs none.
+
+
+class SharedLock:
+    serves_every_machine = True
+
+    def add(self, changes: Changes, adoption: Adoption) -> None:
+        from hatch_torch.layouts.shared.adoption import add
+
+        add(changes, adoption)
+
+    def remove(self, changes: Changes) -> None:
+        from hatch_torch.layouts.shared.adoption import remove
+
+        remove(changes)
+
+    def choose(self, checkout: Checkout) -> Choice | None:
+        plan = read_plan(checkout.project.root)
+        picked = choice.pick(checkout, plan) if plan else None
+        return picked.choice if picked else None
+
+    def prepare_sync(self, checkout: Checkout, arguments: UvArguments) -> list[str]:
+        from hatch_torch.layouts.shared import plan_files
+
+        root = checkout.project.root
+        if not (root / MEMBER_FILE).is_file():
+            raise HatchTorchError(
+                f"{MEMBER_FILE} is missing. Restore it from version control, or run "
+                "`hatch-torch init`."
+            )
+        notes = []
+        if arguments.may_write_lock and _needs_planning(checkout):
+            notes = _plan_for_this_machine(checkout, arguments)
+        if not arguments.only_looks and not _is_installed(checkout, arguments):
+            plan_files.ask_again(root)
+        return notes
+
+    def sync_options(self, checkout: Checkout, arguments: UvArguments) -> list[str]:
+        return []
+
+    def real_packages(self, checkout: Checkout, name: str) -> list[LockedPackage]:
+        plan = guards.current_plan(checkout)
+        picked = choice.pick(checkout, plan) if name in plan.names else None
+        if picked is None:
+            return []
+        lock = choice.read_build(checkout.project.root, picked.name, plan)
+        return choice.real_packages(lock, name, plan, checkout.slot)
+
+
+def _needs_planning(checkout: Checkout) -> bool:
+    """Return whether something has changed that may leave uv.lock valid, so uv would not plan."""
+    try:
+        plan = guards.current_plan(checkout)
+        picked = choice.pick(checkout, plan)
+    except HatchTorchError:
+        return True
+    is_provisional = bool(plan.builds) and not plan.inputs
+    has_faults = picked is not None and plan.builds[picked.name].faults > 0
+    return is_provisional or has_faults or bool(plan.fell_back and checkout.wants_fresh_choice)
+
+
+def _plan_for_this_machine(checkout: Checkout, arguments: UvArguments) -> list[str]:
+    """Plan again, and if the usual builds leave this machine out, add one for it to `also`."""
+    from hatch_torch.layouts.shared.planner import Planner
+    from hatch_torch.layouts.shared.replan import replan
+    from hatch_torch.project.edit.changes import Changes
+
+    root, planner = checkout.project.root, Planner(checkout, arguments)
+    notes = replan(planner)
+    plan = read_plan(root)
+    try:
+        if plan:
+            choice.pick(checkout, plan)
+    except Refusal:
+        missing = planner.missing_build(plan) if plan else None
+        if not missing:
+            if planner.refusal and not checkout.torch_is_optional:
+                raise planner.refusal from None
+            return notes
+        changes = Changes(root)
+        changes.document().extend((*TABLE, "also"), [missing])
+        changes.apply()
+        notes += replan(Planner(checkout.read_again(), arguments))
+        notes.append(f"Added {missing} to `also` in [tool.hatch-torch]. Commit that with the lock.")
+    return notes
+
+
+def _is_installed(checkout: Checkout, arguments: UvArguments) -> bool:
+    """uv's cache keys cannot see a swapped card, or that files have gone from a store."""
+    from hatch_torch.layouts.shared import store
+
+    environment = store.synced_environment(checkout.project.root, arguments)
+    if not environment or arguments.has("--reinstall", "--reinstall-package"):
+        return False
+    recorded = store.installed_record(environment)
+    if recorded and recorded.machine != checkout.machine:
+        return False
+    return all(map(store.site_in, store.installed_stores(environment)))
+
+
+LAYOUT: LayoutInterface = SharedLock()

@@ -1,0 +1,130 @@
+"""A shared lock's plan: which packages are forwarded, and which builds each machine may get."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.files import read_toml
+from hatch_torch.catalog.builds import newest_python
+from hatch_torch.model.routes import Slot
+from hatch_torch.project import forwarders
+from hatch_torch.project.project import Project
+from hatch_torch.project.shared_table import FORMAT, TABLE
+
+MEMBER_FILE = f"{forwarders.FOLDER}/pyproject.toml"
+PLAN_FILE = f"{forwarders.FOLDER}/plan/pyproject.toml"
+BUILDS_FOLDER = f"{forwarders.FOLDER}/builds"
+
+
+class Forwarder(NamedTuple):
+    """A small package that stands in uv.lock for one release of a real one."""
+
+    name: str
+    release: str
+    folder: str
+    marker: str  # where the lock has this release; empty if it has no other
+    requires: list[str]  # what the real one does, less what depends on the hardware
+
+
+class PlannedBuild(NamedTuple):
+    """One build of torch with its companions, locked in a folder of its own."""
+
+    versions: dict[str, str]  # of the forwarded packages, by name
+    faults: int  # how many of the project's packages fail beside it
+    warnings: list[str]
+
+
+class Target(NamedTuple):
+    """A platform with a run of Pythons for which uv.lock has the same releases."""
+
+    platform: str
+    pythons: list[int]  # the oldest and the newest minor version
+    torch: str  # the release in uv.lock
+    builds: list[str]  # their names
+    default: str  # the name of the default index's build, which the backend `none` gets
+    left_out: dict[str, str]  # why there is no build, by the hardware or the backend
+
+    def covers(self, slot: Slot) -> bool:
+        oldest, newest = self.pythons
+        is_in_range = oldest <= slot.minor and (slot.minor <= newest or newest >= newest_python())
+        return slot.platform == self.platform and is_in_range
+
+
+@dataclass(frozen=True)
+class SharedPlan:
+    forwarders: list[Forwarder] = field(default_factory=list)
+    pins: list[str] = field(default_factory=list)  # that keep uv.lock as plain uv would have it
+    targets: list[Target] = field(default_factory=list)
+    builds: dict[str, PlannedBuild] = field(default_factory=dict)
+    held_by: list[str] = field(default_factory=list)  # the requirements that limit torch
+    index: str = ""  # the setting that it was made with
+    fell_back: str = ""  # why PyPI's builds stand in for the PyTorch index's
+    settings: str = ""  # a digest of those that it was made with
+    inputs: str = ""  # a digest of all that the builds depend on; empty if they are provisional
+
+    @property
+    def version(self) -> str:
+        """The version of the plan's package, which ties uv.lock to this plan."""
+        releases = [(forwarder.name, forwarder.release) for forwarder in self.forwarders]
+        return forwarders.plan_version(FORMAT, releases, digest([self.pins, self.as_table()]))
+
+    @property
+    def names(self) -> set[str]:
+        """The packages that are forwarded."""
+        return {forwarder.name for forwarder in self.forwarders}
+
+    def target_for(self, slot: Slot) -> Target | None:
+        return next((target for target in self.targets if target.covers(slot)), None)
+
+    def as_table(self) -> dict[str, Any]:
+        """Return what the plan's file stores. The requirements stand in the forwarders' files."""
+        return {
+            "format": FORMAT,
+            "index": self.index,
+            "fell_back": self.fell_back,
+            "settings": self.settings,
+            "inputs": self.inputs,
+            "held_by": self.held_by,
+            "pins": self.pins,
+            "forwarders": [list(forwarder[:-1]) for forwarder in self.forwarders],
+            "targets": [target._asdict() for target in self.targets],
+            "builds": [{"name": name, **build._asdict()} for name, build in self.builds.items()],
+        }
+
+
+def read_plan(root: Path) -> SharedPlan | None:
+    """Return the plan in a workspace's folder. None if any of it is missing or damaged."""
+    try:
+        table = dict(read_toml(root / PLAN_FILE)["tool"]["hatch-torch"])
+        if table.pop("format") != FORMAT:
+            return None
+        table["forwarders"] = [_read_forwarder(root, *row) for row in table["forwarders"]]
+        table["targets"] = [Target(**row) for row in table["targets"]]
+        table["builds"] = {row.pop("name"): PlannedBuild(**row) for row in table["builds"]}
+        return SharedPlan(**table)
+    except (HatchTorchError, KeyError, TypeError):
+        return None
+
+
+def _read_forwarder(root: Path, name: str, release: str, folder: str, marker: str) -> Forwarder:
+    project = read_toml(root / forwarders.FOLDER / folder / "pyproject.toml")["project"]
+    requires = list(project["dependencies"])
+    for lines in project.get("optional-dependencies", {}).values():
+        requires += lines
+    return Forwarder(name, release, folder, marker, requires)
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def settings_digest(project: Project) -> str:
+    """Return a digest of the settings that decide which builds are locked."""
+    written = {**(project.get(*TABLE) or {}), **project.settings_table}
+    keys = ("backend", "backends", "no-gpu", "sources", "also", "prefer")
+    return digest({key: written[key] for key in keys if key in written})

@@ -1,0 +1,183 @@
+"""The files of torch-auto/, other than the builds' own."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from hatch_torch.base import files, venv_path
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.toml_text import render_tables
+from hatch_torch.layouts.shared.plan import (
+    BUILDS_FOLDER,
+    MEMBER_FILE,
+    PLAN_FILE,
+    Forwarder,
+    SharedPlan,
+)
+from hatch_torch.model import markers
+from hatch_torch.project import folder, origin
+from hatch_torch.project.forwarders import FOLDER, PLAN
+from hatch_torch.project.layout import MEMBER
+from hatch_torch.project.settings import VARIABLES
+from hatch_torch.resolve.graph.declared import parse_lines
+
+SIGNATURE = "Written by hatch-torch."
+# No public index takes a local version, so no stranger's package can fill a name of ours.
+UNPUBLISHABLE = "0+local"
+_BACKEND = "_torch_auto_backend"
+_BESIDE_A_PYPROJECT = (f"{_BACKEND}.py", "uv.lock", ".gitignore")
+
+
+def _build_system(requirement: str, *more: str) -> dict[str, Any]:
+    return {"requires": [requirement, *more], "build-backend": _BACKEND, "backend-path": ["."]}
+
+
+def _backend_text() -> str:
+    return files.read_text(Path(__file__).with_name("backend_shim.py"))
+
+
+def member_files(requirement: str) -> dict[str, str]:
+    """Return the workspace member's files. uv calls its backend whenever it resolves."""
+    comment = (
+        f"{SIGNATURE} Commit this folder with uv.lock.\n"
+        "To move to another hatch-torch, edit `requires` below, and run `hatch-torch sync`."
+    )
+    tables: dict[str, dict[str, Any]] = {
+        # uv needs the version to resolve, but not to check a lock. So an idle sync calls nothing.
+        "project": {"name": MEMBER, "dynamic": ["version"], "dependencies": []},
+        "dependency-groups": {"plan": [f"{PLAN}=={UNPUBLISHABLE}"]},
+        "build-system": _build_system(requirement),
+        "tool.uv": {"package": False, "cache-keys": [{"file": "pyproject.toml"}]},
+        "tool.uv.sources": {PLAN: {"path": "plan"}},
+    }
+    return {
+        MEMBER_FILE: render_tables(comment, tables),
+        f"{FOLDER}/{_BACKEND}.py": _backend_text(),
+        f"{FOLDER}/.gitignore": "__pycache__/\n",
+    }
+
+
+def our_requirement(pyproject: Path) -> str:
+    """Return the requirement on hatch-torch in the member's file, or in a forwarder's."""
+    requires = files.dig(files.read_toml(pyproject), "build-system", "requires") or []
+    for line in filter(origin.is_ours, requires):
+        return str(line)
+    raise HatchTorchError(f"{pyproject} no longer requires hatch-torch. Run `hatch-torch init`.")
+
+
+def plan_files(plan: SharedPlan, requirement: str, *, static: bool = False) -> dict[str, str]:
+    """Return the plan's package and the forwarders. With `static`, uv can lock them unbuilt."""
+    texts = {PLAN_FILE: _plan_text(plan)}
+    for forwarder in plan.forwarders:
+        place = f"{FOLDER}/{forwarder.folder}"
+        texts[f"{place}/pyproject.toml"] = _forwarder_text(forwarder, plan, requirement, static)
+        texts[f"{place}/{_BACKEND}.py"] = _backend_text()
+    return texts
+
+
+def _plan_text(plan: SharedPlan) -> str:
+    """Its sources apply to the whole workspace, and never reach a project that depends on it."""
+    sources: dict[str, list[dict[str, str]]] = {}
+    for forwarder in plan.forwarders:
+        source = {"path": f"../{forwarder.folder}"}
+        if forwarder.marker:
+            source["marker"] = forwarder.marker
+        sources.setdefault(forwarder.name, []).append(source)
+    lines = [markers.limited(forwarder.name, forwarder.marker) for forwarder in plan.forwarders]
+    tables: dict[str, dict[str, Any]] = {
+        "project": {"name": PLAN, "version": plan.version, "dependencies": [*lines, *plan.pins]},
+        "tool.uv": {"package": False},
+        "tool.uv.sources": sources,
+        "tool.hatch-torch": plan.as_table(),
+    }
+    return render_tables(f"{SIGNATURE} uv's commands write it anew, so do not edit it.", tables)
+
+
+def _forwarder_text(forwarder: Forwarder, plan: SharedPlan, requirement: str, static: bool) -> str:
+    by_extra: dict[str | None, list[str]] = {}
+    for text, line in zip(forwarder.requires, parse_lines(forwarder.requires), strict=True):
+        by_extra.setdefault(line.scope, []).append(text)
+    # The version is dynamic so that the built wheel can name its backend.
+    version = {"version": forwarder.release} if static else {"dynamic": ["version"]}
+    tables: dict[str, dict[str, Any]] = {
+        "project": {"name": forwarder.name, **version, "dependencies": by_extra.pop(None, [])}
+    }
+    if by_extra:
+        tables["project.optional-dependencies"] = {str(k): v for k, v in by_extra.items()}
+    tables["build-system"] = _build_system(requirement, "hatchling")
+    tables["tool.uv"] = {"cache-keys": _cache_keys(plan)}
+    tables["tool.hatch-torch"] = {"release": forwarder.release}
+    comment = f"{SIGNATURE} Building it installs this machine's {forwarder.name} from ../builds."
+    return render_tables(comment, tables)
+
+
+def _cache_keys(plan: SharedPlan) -> list[dict[str, str]]:
+    """uv keeps a forwarder's wheel until one of these changes."""
+    root = "../../"
+    in_the_root = ["pyproject.toml", "uv.lock", ".venv/pyvenv.cfg", MEMBER_FILE, PLAN_FILE]
+    in_the_root += [f"{BUILDS_FOLDER}/{name}/uv.lock" for name in plan.builds]
+    # /etc/hosts is new in each container, whose environment is too, though uv's cache is not.
+    names = ["pyproject.toml", "/etc/hosts", *(root + name for name in in_the_root)]
+    return [
+        *({"file": name} for name in names),
+        {"dir": f"{root}.venv"},
+        *folder.cache_keys(root),
+        *({"env": name} for name in (*VARIABLES, venv_path.VARIABLE)),
+    ]
+
+
+def is_ours(pyproject: Path) -> bool:
+    return pyproject.is_file() and SIGNATURE.encode() in files.read_bytes(pyproject)
+
+
+def written_files(root: Path) -> list[str]:
+    """Return the names of the files in the folder that hatch-torch wrote."""
+    names = []
+    for pyproject in sorted((root / FOLDER).glob("**/pyproject.toml")):
+        if is_ours(pyproject):
+            beside = [pyproject.with_name(name) for name in _BESIDE_A_PYPROJECT]
+            found = [pyproject, *filter(Path.is_file, beside)]
+            names += [path.relative_to(root).as_posix() for path in found]
+    return names
+
+
+def differences(root: Path, texts: Mapping[str, str]) -> dict[str, str]:
+    """Return each file that must change for the folder to hold `texts`. An empty one must go."""
+    changed = {name: "" for name in written_files(root) if name not in texts}
+    for name, text in texts.items():
+        if not _already_says(root / name, text):
+            changed[name] = text
+    return changed
+
+
+def _already_says(path: Path, text: str) -> bool:
+    """git or a formatter may have laid a file out anew, which is no reason to write it."""
+    try:
+        found = files.read_text(path).replace("\r\n", "\n")
+        if found == text or path.suffix != ".toml":
+            return found == text
+        return files.parse_toml(found) == files.parse_toml(text)
+    except (HatchTorchError, ValueError):
+        return False
+
+
+def write(root: Path, changed: Mapping[str, str]) -> None:
+    """Carry out `differences`. The plan goes last, so that a half-written folder is stale."""
+    for name in sorted(changed, key=PLAN_FILE.__eq__):
+        if changed[name]:
+            files.write(root / name, changed[name])
+    for name in (name for name, text in changed.items() if not text):
+        (root / name).unlink(missing_ok=True)
+        shutil.rmtree((root / name).with_name("__pycache__"), ignore_errors=True)
+        with contextlib.suppress(OSError):  # it still holds something
+            (root / name).parent.rmdir()
+
+
+def ask_again(root: Path) -> None:
+    """Make uv call the planner at its next resolution, and rebuild every forwarder."""
+    with contextlib.suppress(HatchTorchError):  # in a read-only checkout nothing can change
+        files.touch(root / MEMBER_FILE)

@@ -1,0 +1,161 @@
+"""Put a forwarded package on the path. Each forwarder's wheel has a copy, which a .pth file runs.
+
+It runs at every start of Python, so it imports nothing more until it has something to do.
+"""
+
+import os
+import site
+import sys
+
+STORES = "torch-auto"  # a folder in the environment
+_BUSY = "_HATCH_TORCH_IS_FILLING_A_STORE"
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_TOOLS = os.path.join(_HERE, "tools")
+_SHARED_NAMESPACES = ("nvidia", "cuda")
+_stores: list[str] = []
+
+
+def fill(
+    store: str, command: list[str], variables: dict[str, str], stderr: int | None = None
+) -> str:
+    """Have `uv sync` install into a new folder, and name it `store` only when it is whole.
+
+    Returns uv's error, or nothing if it worked. `stderr` is a descriptor for its progress.
+    """
+    import shutil
+    import subprocess
+    import tempfile
+
+    os.makedirs(os.path.dirname(store), exist_ok=True)
+    scratch = tempfile.mkdtemp(prefix=".partial-", dir=os.path.dirname(store))
+    new = os.path.join(scratch, "new")
+    try:
+        result = subprocess.run(
+            command,
+            env={**variables, "UV_PROJECT_ENVIRONMENT": new, _BUSY: "1"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=stderr or subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+        )
+        if result.returncode:
+            return (result.stderr or "").strip() or "uv's own message is above."
+        try:
+            os.rename(new, store)
+        except OSError:
+            if not os.path.isdir(store):  # otherwise another process was quicker
+                raise
+        return ""
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _fill_from_the_recipe(store: str) -> str:
+    """Finish an install for which uv reused the wheel that it built for another environment."""
+    import json
+    import shutil
+
+    with open(os.path.join(_HERE, "recipe.json"), encoding="utf-8") as file:
+        recipe = json.load(file)
+    uv = shutil.which(recipe["uv"]) or shutil.which("uv")
+    if not uv:
+        return "uv is not on PATH."
+    python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+    command = [uv, *recipe["arguments"], f"--project={_HERE}", f"--python={python}"]
+    variables = {name: value for name, value in os.environ.items() if name not in recipe["unset"]}
+    try:  # the files should all be in uv's cache
+        return fill(store, [*command, "--offline"], variables) and fill(store, command, variables)
+    except OSError as error:
+        return str(error)
+
+
+class _Finder:
+    """Makes the store and the environment's own folder look like one. It is asked first."""
+
+    def __init__(self, name: str, store_site: str, error: str) -> None:
+        self.name, self.store_site, self.error = name, store_site, error
+
+    def find_spec(self, module: str, path: object = None, target: object = None) -> object:
+        if self.error and module == self.name.replace("-", "_"):
+            raise ModuleNotFoundError(
+                f"The files of {module} are gone from this environment, and could not be put "
+                f"back. Run `hatch-torch sync`.\n{self.error}",
+                name=module,
+            )
+        if module in _SHARED_NAMESPACES:
+            return _whole_namespace(module)
+        if module == "hatch_torch" and os.path.isdir(_TOOLS) and _TOOLS not in sys.path:
+            sys.path.append(_TOOLS)
+        return None
+
+    def find_distributions(self, context: object = None) -> object:
+        """Answer a question about this one package with its real files and requirements."""
+        asked, path = getattr(context, "name", None), getattr(context, "path", ())
+        if (asked or "").lower().replace("_", "-") != self.name or self.store_site not in path:
+            return iter(())
+        from importlib.metadata import DistributionFinder, MetadataPathFinder
+
+        in_the_store = DistributionFinder.Context(name=asked, path=[self.store_site])
+        return MetadataPathFinder().find_distributions(in_the_store)
+
+
+def _whole_namespace(module: str) -> object:
+    """Some wheels give it an `__init__.py`, which would hide its parts in the other folders."""
+    from importlib.machinery import PathFinder
+
+    spec = PathFinder.find_spec(module)
+    if spec is None or spec.origin is None or spec.submodule_search_locations is None:
+        return None
+    parts = (os.path.join(entry, module) for entry in sys.path)
+    known = spec.submodule_search_locations
+    known += [part for part in parts if os.path.isdir(part) and part not in known]
+    return spec
+
+
+def activate(name: str, store: str, store_site: str) -> None:
+    """Use the store, whose paths are relative so that the environment can be copied or moved."""
+    store, store_site = (
+        os.path.normpath(os.path.join(_HERE, "..", p)) for p in (store, store_site)
+    )
+    if store not in site.PREFIXES:  # for site.getsitepackages()
+        site.PREFIXES.append(store)
+    if store in _stores:  # Python reads an environment's .pth files twice
+        return
+    _stores.append(store)
+    error = ""
+    if not os.path.isdir(store) and _BUSY not in os.environ:
+        error = _fill_from_the_recipe(store)
+    sys.meta_path.insert(0, _Finder(name, store_site, error))  # type: ignore[arg-type]
+    if os.path.isdir(store_site):
+        site.addsitedir(store_site)
+    libraries = os.path.join(store, "Library", "bin")
+    if sys.platform == "win32" and os.path.isdir(libraries):
+        os.add_dll_directory(libraries)  # torch looks only in the environment's own
+
+
+def run_program() -> int:
+    """Run the program in the store that has this command's name."""
+    import subprocess
+
+    folder = "Scripts" if sys.platform == "win32" else "bin"
+    program = os.path.join(_stores[0], folder, os.path.basename(sys.argv[0]))
+    with open(program, "rb") as file:
+        first_line = file.readline(4096) + file.readline(4096)
+    # Its own first line names the store's Python, which sees nothing of the environment.
+    is_python = first_line.startswith(b"#!") and b".partial-" in first_line
+    return subprocess.call([*([sys.executable] if is_python else []), program, *sys.argv[1:]])
+
+
+def verify_torch() -> int:
+    sys.path.insert(0, _TOOLS)  # ahead of the project's own versions of what it needs
+    from hatch_torch.cli.verify import main
+
+    return main()
+
+
+def hatch_torch() -> int:
+    sys.path.insert(0, _TOOLS)
+    from hatch_torch.cli.main import main
+
+    return main()

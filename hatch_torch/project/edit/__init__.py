@@ -1,0 +1,1 @@
+"""Editing a project's files, with a way back."""

@@ -1,0 +1,134 @@
+"""A set of file edits: shown as a diff, or applied with a way back."""
+
+from __future__ import annotations
+
+import contextlib
+import difflib
+import os
+import shutil
+from pathlib import Path
+
+from hatch_torch.base import files
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.log import redacted
+from hatch_torch.project import folder
+from hatch_torch.project.edit import undo
+from hatch_torch.project.edit.editor import Document
+from hatch_torch.project.project import Project
+from hatch_torch.project.remembered import Last, Use, remember
+
+
+class Changes:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.notes: list[str] = []
+        self.outlook: list[str] = []  # what changes for each platform
+        self.memories: list[Use | Last] = []  # for the folder beside the hook, outside git
+        self._documents: dict[str, Document] = {}
+        self._replaced: dict[str, bytes] = {}
+
+    @property
+    def documents(self) -> list[Document]:
+        return list(self._documents.values())
+
+    def name_of(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self.root)).as_posix()
+
+    def document(self, name: str = "pyproject.toml") -> Document:
+        if name not in self._documents:
+            replaced = self._replaced.pop(name, None)
+            self._documents[name] = Document(self.root / name, start_empty=replaced == b"")
+        return self._documents[name]
+
+    def write(self, name: str, content: str) -> None:
+        """Replace a whole file. One with no content is deleted."""
+        self._documents.pop(name, None)
+        self._replaced[name] = content.encode()
+
+    def delete(self, name: str) -> None:
+        self.write(name, "")
+
+    def project(self) -> Project:
+        """The project as the edits so far would leave it."""
+        unsaved = {document.path: document.data for document in self._documents.values()}
+        for name, data in self._replaced.items():
+            if name.endswith(".toml"):
+                unsaved[self.root / name] = files.parse_toml(data.decode("utf-8-sig"))
+        return Project(self.root, unsaved)
+
+    def _on_disk(self, name: str) -> bytes:
+        path = self.root / name
+        return path.read_bytes() if path.is_file() else b""
+
+    def pending(self) -> dict[str, bytes]:
+        """Each changed file's new content; empty for one that goes."""
+        new = {name: document.content().encode() for name, document in self._documents.items()}
+        new.update(self._replaced)
+        return {name: data for name, data in new.items() if data != self._on_disk(name)}
+
+    def diff(self) -> str:
+        lines: list[str] = []
+        for name, data in self.pending().items():
+            if name.endswith("uv.lock"):  # too long to read
+                lines.append(f"{'Writes' if data else 'Deletes'} {name}")
+                continue
+            old = self._on_disk(name).decode(errors="replace").splitlines()
+            new = data.decode(errors="replace").splitlines()
+            lines += difflib.unified_diff(old, new, f"a/{name}", f"b/{name}", lineterm="")
+        return redacted("\n".join(lines))
+
+    def restore_exactly(self) -> bool:
+        """Plan to undo `init` byte for byte. False if any file has been edited since."""
+        originals = self._originals()
+        if not originals or None in originals.values():
+            return False
+        self.restore_the_unedited()
+        return True
+
+    def restore_the_unedited(self) -> None:
+        for name, original in self._originals().items():
+            if original is not None:
+                self._documents.pop(name, None)
+                self._replaced[name] = original
+
+    def _originals(self) -> dict[str, bytes | None]:
+        entries = undo.load(self.root)
+        return {name: undo.original(entry, self._on_disk(name)) for name, entry in entries.items()}
+
+    def keep_a_way_back(self, *, first_time: bool) -> None:
+        entries = {} if first_time else undo.load(self.root)
+        for name, data in self.pending().items():
+            if undo.is_generated(name):
+                continue
+            present = self._on_disk(name)
+            is_untouched = first_time or (entries and name not in entries)
+            before = present if is_untouched else undo.original(entries.get(name), present)
+            if before is None:  # the user's edits lie in between, and must not be undone
+                entries = {}
+                break
+            entries[name] = undo.entry_for(before, data)
+        undo.store(self.root, entries)
+
+    def _unlink(self, name: str) -> None:
+        try:
+            (self.root / name).unlink()
+        except OSError as error:
+            raise HatchTorchError(
+                f"Cannot delete {self.root / name}: {error.strerror}. Mend that, and try again."
+            ) from None
+
+    def apply(self, *, removing: bool = False) -> None:
+        """In an order that, if cut short, never leaves the root naming a file that is not there."""
+        pending = self.pending()
+        written = [name for name, data in pending.items() if data or name == "hatch.toml"]
+        for name in sorted(written, key=lambda name: (name == "pyproject.toml") != removing):
+            files.write(self.root / name, pending[name])
+        for name in sorted(pending.keys() - written, key=len, reverse=True):  # the deepest first
+            self._unlink(name)
+            for parent in list(Path(name).parents)[:-1]:
+                folder.delete(self.root / parent)
+                shutil.rmtree(self.root / parent / "__pycache__", ignore_errors=True)
+                with contextlib.suppress(OSError):  # it holds something else
+                    (self.root / parent).rmdir()
+        for memory in self.memories:
+            remember(Project(self.root).with_the_settings.root, memory)

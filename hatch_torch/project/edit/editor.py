@@ -1,0 +1,222 @@
+"""Editing TOML without disturbing it. Every edit is checked by parsing the result."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import difflib
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+from tomlkit.exceptions import ParseError, TOMLKitError
+
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.files import dig, parse_toml, read_text, read_toml
+from hatch_torch.base.toml_text import render, render_key
+
+Keys = Sequence[str]
+_HEADER = re.compile(r"\s*\[\[?([^\[\]=]+)\]\]?\s*(#.*)?")
+# tomlkit appends to such an array without the comma that its last item then needs.
+_LAST_ITEM_BEFORE_A_COMMENT = re.compile(r"""(["'}\]])(?=[ \t]*(#.*)?\n(\s*#.*\n)+\s*\])""")
+
+
+def _dotted(keys: Keys) -> str:
+    return ".".join(map(render_key, keys))
+
+
+def split_lines(text: str) -> list[str]:
+    return re.findall(r"[^\n]*\n|[^\n]+", text)
+
+
+def _table_ends(lines: list[str]) -> dict[tuple[str, ...], int]:
+    """For each header, the number of the line after its last entry. () is the top level."""
+    header: tuple[str, ...] = ()
+    ends = {header: 0}
+    for number, line in enumerate(lines):
+        if found := _HEADER.fullmatch(line.rstrip("\n")):
+            header = tuple(part.strip(" \t\"'") for part in found[1].split("."))
+        if line.strip() and not line.lstrip().startswith("#"):
+            ends[header] = number + 1
+    return ends
+
+
+class Document:
+    def __init__(self, path: Path, *, start_empty: bool = False) -> None:
+        self.path = path
+        exists = path.is_file() and not start_empty
+        self.data: dict[str, Any] = read_toml(path) if exists else {}
+        self._original = read_text(path) if exists else ""
+        self._text = self._original.replace("\r\n", "\n")
+
+    def get(self, *keys: str) -> Any:
+        return dig(self.data, *keys)
+
+    def content(self) -> str:
+        """Untouched lines keep their endings. A BOM goes, since hatchling and pip reject it."""
+        old, new = split_lines(self._original), split_lines(self._text)
+        ending = "\r\n" if self._original.count("\r\n") * 2 > self._original.count("\n") else "\n"
+        out = [line.replace("\n", ending) for line in new]
+        plain = [line.replace("\r\n", "\n") for line in old]
+        matcher = difflib.SequenceMatcher(a=plain, b=new, autojunk=False)
+        for was_at, is_at, size in matcher.get_matching_blocks():
+            out[is_at : is_at + size] = old[was_at : was_at + size]
+        return "".join(out)
+
+    def _accept(self, keys: Keys, expected: dict[str, Any], attempts: Iterator[str]) -> None:
+        """Take the first attempt that parses to the expected data."""
+        with contextlib.suppress(TOMLKitError, KeyError, ValueError):
+            for text in attempts:
+                with contextlib.suppress(ValueError):
+                    data = parse_toml(text)
+                    if _comparable(data, keys) == _comparable(expected, keys):
+                        self._text, self.data = text, data
+                        return
+        raise HatchTorchError(
+            f"Cannot edit {'.'.join(keys)} in {self.path} without disturbing the rest. "
+            f"Write [{'.'.join(keys[:-1])}] as an ordinary table, then try again."
+        )
+
+    def _expecting(self, keys: Keys, value: Any) -> dict[str, Any]:
+        """The data as it should be after an edit. None deletes the key."""
+        data = table = copy.deepcopy(self.data)
+        for key in keys[:-1]:
+            table = table.setdefault(key, {})
+            if not isinstance(table, dict):
+                raise HatchTorchError(f"{key} in {self.path} must be a table. Correct it.")
+        if value is None:
+            del table[keys[-1]]
+        else:
+            table[keys[-1]] = value
+        return data
+
+    def _by_tomlkit(self, keys: Keys, edit: Callable[[Any, Keys], None]) -> Iterator[str]:
+        """Call `edit` with the deepest container that exists, and the keys that remain."""
+        ends = (found.end(1) for found in _LAST_ITEM_BEFORE_A_COMMENT.finditer(self._text))
+        with_a_comma = (f"{self._text[:end]},{self._text[end:]}" for end in ends)
+        for text in (self._text, *with_a_comma):
+            with contextlib.suppress(ParseError):  # the comma was out of place
+                document = tomlkit.parse(text)
+                container: Any = document
+                rest = keys
+                while len(rest) > 1 and rest[0] in container:
+                    container, rest = container[rest[0]], rest[1:]
+                edit(container, rest)
+                yield tomlkit.dumps(document)
+
+    @property
+    def _terminated(self) -> str:
+        return self._text if self._text.endswith("\n") else f"{self._text}\n"
+
+    def _appended(self, block: str) -> str:
+        return f"{self._terminated}\n{block}" if self._text else block
+
+    def _insertions(self, keys: Keys, value: Any) -> Iterator[str]:
+        """The new key under a new header, if one is allowed, or else in the nearest table.
+
+        tomlkit would do this too, but puts new tables in the middle of the file.
+        """
+        table, text = tuple(keys[:-1]), render(value, wrap=True)
+        lines = split_lines(self._terminated)
+        ends = _table_ends(lines)
+        if value == {}:
+            yield self._appended(f"[{_dotted(keys)}]\n")
+        if table not in ends:
+            yield self._appended(f"[{_dotted(table)}]\n{render_key(keys[-1])} = {text}\n")
+        depth = next(n for n in reversed(range(len(keys))) if tuple(keys[:n]) in ends)
+        end = ends[tuple(keys[:depth])]
+        yield "".join([*lines[:end], f"{_dotted(keys[depth:])} = {text}\n", *lines[end:]])
+
+    def set(self, keys: Keys, value: Any) -> None:
+        if self.get(*keys) == value:
+            return
+
+        def edit(container: Any, rest: Keys) -> None:
+            nested = value
+            for key in reversed(rest[1:]):
+                nested = {key: nested}
+            container[rest[0]] = tomlkit.value(render(nested, wrap=len(rest) == 1))
+
+        def attempts() -> Iterator[str]:
+            if self.get(*keys) is None:
+                yield from self._insertions(keys, value)
+            yield from self._by_tomlkit(keys, edit)
+
+        self._accept(keys, self._expecting(keys, value), attempts())
+
+    def delete(self, keys: Keys) -> None:
+        """Delete a key, and the tables that this leaves empty."""
+        if self.get(*keys) is None:
+            return
+        trailing = len(self._text) - len(self._text.rstrip("\n"))
+        attempts = self._by_tomlkit(keys, lambda container, rest: container.pop(rest[0]))
+        self._accept(keys, self._expecting(keys, None), attempts)
+        self._text = self._text.rstrip("\n") + "\n" * trailing
+        if len(keys) > 1 and self.get(*keys[:-1]) == {}:
+            self.delete(keys[:-1])
+
+    def extend(self, keys: Keys, items: Sequence[Any]) -> None:
+        """Add the items that an array lacks."""
+        have = self.get(*keys)
+        if have is None:
+            self.set(keys, list(items))
+            return
+        if not isinstance(have, list):
+            raise HatchTorchError(f"{'.'.join(keys)} in {self.path} must be an array. Correct it.")
+        new = [item for item in items if item not in have]
+
+        def edit(container: Any, rest: Keys) -> None:
+            array = container[rest[0]]
+            for item in new:
+                array.append(
+                    item if isinstance(array, tomlkit.items.AoT) else tomlkit.value(render(item))
+                )
+
+        if new:
+            self._accept(keys, self._expecting(keys, have + new), self._by_tomlkit(keys, edit))
+
+    def add_table(self, keys: Keys, table: dict[str, Any]) -> None:
+        """Add to an array of tables."""
+        body = "".join(f"{render_key(key)} = {render(value)}\n" for key, value in table.items())
+        expected = self._expecting(keys, [*(self.get(*keys) or []), table])
+        try:
+            self._accept(keys, expected, iter([self._appended(f"[[{'.'.join(keys)}]]\n{body}")]))
+        except HatchTorchError:
+            self.extend(keys, [table])
+
+    def discard(
+        self, keys: Keys, unwanted: Callable[[Any], bool], *, keep_empty: bool = False
+    ) -> None:
+        """Remove items from an array."""
+        self.revise(keys, lambda item: None if unwanted(item) else item, keep_empty=keep_empty)
+
+    def revise(self, keys: Keys, change: Callable[[Any], Any], *, keep_empty: bool = False) -> None:
+        """Map `change` over an array. Items that it turns into None are removed."""
+        have = self.get(*keys)
+        if not isinstance(have, list) or (new := [change(item) for item in have]) == have:
+            return
+        kept = [item for item in new if item is not None]
+        if not kept and not keep_empty:
+            self.delete(keys)
+            return
+
+        def edit(container: Any, rest: Keys) -> None:
+            array = container[rest[0]]
+            for number in reversed(range(len(have))):
+                if new[number] is None:
+                    del array[number]
+                elif new[number] != have[number]:
+                    array[number] = tomlkit.value(render(new[number]))
+
+        self._accept(keys, self._expecting(keys, kept), self._by_tomlkit(keys, edit))
+
+
+def _comparable(data: dict[str, Any], keys: Keys) -> dict[str, Any]:
+    """A table that was only implied by a deleted key vanishes with it, which is no difference."""
+    if len(keys) < 2 or not isinstance(data.get(keys[0]), dict):
+        return data
+    inner = _comparable(data[keys[0]], keys[1:])
+    rest = {key: value for key, value in data.items() if key != keys[0]}
+    return {**rest, keys[0]: inner} if inner else rest

@@ -1,0 +1,59 @@
+"""`.torch/undo.json`, from which `remove` restores files byte for byte.
+
+Only the replaced lines are kept, so a file's other contents are copied nowhere.
+"""
+
+from __future__ import annotations
+
+import difflib
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from hatch_torch.project import folder, forwarders
+from hatch_torch.project.edit.editor import split_lines
+
+Entry = dict[str, Any]  # the hash of a file as `init` left it, and the hunks that lead back
+
+
+def is_generated(name: str) -> bool:
+    """Return whether uv's commands rewrite a file, so that there is no original to keep."""
+    parts = name.split("/")
+    return parts[0] in ("uv.lock", forwarders.FOLDER) or folder.FOLDER in parts
+
+
+def load(root: Path) -> dict[str, Entry]:
+    try:
+        entries = dict(folder.load_json(root, folder.UNDO).get("files", {}))
+    except ValueError:
+        return {}
+    return {name: entry for name, entry in entries.items() if not is_generated(name)}
+
+
+def store(root: Path, entries: dict[str, Entry]) -> None:
+    folder.store_json(root, folder.UNDO, {"files": entries})
+
+
+def entry_for(before: bytes, after: bytes) -> Entry:
+    old, new = _lines(before), _lines(after)
+    steps = difflib.SequenceMatcher(a=old, b=new, autojunk=False).get_opcodes()
+    hunks = [
+        [new_start, new_stop, old[old_start:old_stop]]
+        for step, old_start, old_stop, new_start, new_stop in steps
+        if step != "equal"
+    ]
+    return {"sha256": hashlib.sha256(after).hexdigest(), "hunks": hunks}
+
+
+def original(entry: Entry | None, present: bytes) -> bytes | None:
+    """A file as it was before `init`, if nobody has changed it since."""
+    if not entry or entry["sha256"] != hashlib.sha256(present).hexdigest():
+        return None
+    lines = _lines(present)
+    for start, stop, old in reversed(entry["hunks"]):
+        lines[start:stop] = old
+    return "".join(lines).encode("latin-1")
+
+
+def _lines(data: bytes) -> list[str]:
+    return split_lines(data.decode("latin-1"))  # maps every byte, whatever the encoding

@@ -1,0 +1,84 @@
+"""Where hatch-torch itself came from. Its name is not registered, so anyone could take it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.model.needs import name_of
+from hatch_torch.model.versions import allows
+
+OLDEST_MINOR = 10
+OLDEST_PYTHON = f"3.{OLDEST_MINOR}"
+_GIT_REVISION = re.compile(r"(git\+\w+://[^/]*/[^@#\s]*)(@[^#\s]*)?")
+
+
+def is_ours(requirement: str) -> bool:
+    return name_of(requirement) == "hatch-torch"
+
+
+def allows_older_python(requires_python: str) -> bool:
+    return bool(requires_python) and allows(requires_python, "3.9.99")
+
+
+def where_it_runs(requirement: str, requires_python: str) -> str:
+    """uv resolves for every Python that a project allows, and would find none that we run on."""
+    if allows_older_python(requires_python) and ";" not in requirement:
+        return f"{requirement} ; python_version >= '{OLDEST_PYTHON}'"
+    return requirement
+
+
+def _without_credentials(url: str) -> str:
+    parts = urlsplit(url)
+    user, _, host = parts.netloc.rpartition("@")
+    if "ssh" in parts.scheme and ":" not in user:  # git@ is part of the address
+        return url
+    return url.replace(parts.netloc, host, 1) if user else url
+
+
+def installed_from() -> str | None:
+    """A direct reference to this installation's source, if it has one."""
+    from importlib import metadata
+
+    try:
+        data = json.loads(metadata.distribution("hatch-torch").read_text("direct_url.json") or "")
+    except (metadata.PackageNotFoundError, ValueError):
+        return None
+    url = _without_credentials(data["url"])
+    if vcs := data.get("vcs_info"):
+        # A branch would move under the project, and uv would fetch it at every rebuild.
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    if subdirectory := data.get("subdirectory"):
+        url += f"#subdirectory={subdirectory}"
+    return f"hatch-torch @ {url}"
+
+
+def for_install(build_requires: Iterable[str]) -> str:
+    """The requirement that brings `verify-torch` into the project's environment.
+
+    The project's own words come first: they are the same on every machine, and so is the lock.
+    """
+    written = next(filter(is_ours, build_requires), "")
+    if url := re.search(r"@\s*([a-z][\w+]*://\S+)", written):
+        return f"hatch-torch @ {_without_credentials(url[1])}"
+    if found := installed_from() or written:
+        return found
+    raise HatchTorchError("Add hatch-torch to [build-system] requires; `hatch-torch init` does.")
+
+
+def moved_on(theirs: str, ours: str, notes: list[str]) -> str:
+    """Return a project's requirement on hatch-torch, at our commit if it names our repository."""
+    if theirs.startswith(ours):
+        return theirs
+    old, new = _GIT_REVISION.search(theirs), _GIT_REVISION.search(ours)
+    if old and new and old[1] == new[1]:
+        notes.append(f"Moved hatch-torch to the commit that wrote these lines: {new[0]}")
+        return theirs.replace(old[0], new[0])
+    notes.append(
+        f"Warning: the project gets hatch-torch from another source than this `init`, which is "
+        f"`{ours}`. If that one is older, move it on, since it may not know the new lines."
+    )
+    return theirs

@@ -1,0 +1,40 @@
+"""Telling an install from a release, and one installer from another."""
+
+from __future__ import annotations
+
+import enum
+import os
+import re
+from pathlib import Path
+
+from hatch_torch.base.files import PathLike
+
+
+class BuildKind(enum.Enum):
+    RELEASE = enum.auto()
+    UV_EDITABLE = enum.auto()
+    UV_WHEEL = enum.auto()
+    OTHER_INSTALL = enum.auto()
+
+
+def uv_cache_around(folder: PathLike) -> Path | None:
+    """Return uv's cache if a build's output folder is in it, which proves that uv is installing.
+
+    The variable `UV` is no proof, since `uv build` and `uv run pip` set it too.
+    """
+    for bucket in Path(folder).resolve().parents:
+        is_for_builds = re.fullmatch(r"(builds|sdists)-v\d+", bucket.name)
+        if is_for_builds and (bucket.parent / "CACHEDIR.TAG").exists():
+            return bucket.parent
+    return None
+
+
+def classify(target: str, version: str, root: PathLike, output: PathLike) -> BuildKind:
+    editable = version == "editable"
+    if target != "wheel" or (not editable and os.path.isfile(os.path.join(root, "PKG-INFO"))):
+        return BuildKind.RELEASE
+    if uv_cache_around(output):
+        return BuildKind.UV_EDITABLE if editable else BuildKind.UV_WHEEL
+    if editable or "PIP_BUILD_TRACKER" in os.environ:
+        return BuildKind.OTHER_INSTALL
+    return BuildKind.RELEASE
