@@ -55,6 +55,7 @@ def _fill_from_the_recipe(store: str) -> str:
     """Finish an install for which uv reused the wheel that it built for another environment."""
     import json
     import shutil
+    import tempfile
 
     with open(os.path.join(_HERE, "recipe.json"), encoding="utf-8") as file:
         recipe = json.load(file)
@@ -62,10 +63,15 @@ def _fill_from_the_recipe(store: str) -> str:
     if not uv:
         return "uv is not on PATH."
     python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
-    command = [uv, *recipe["arguments"], f"--project={_HERE}", f"--python={python}"]
     variables = {name: value for name, value in os.environ.items() if name not in recipe["unset"]}
-    try:  # the files should all be in uv's cache
-        return fill(store, [*command, "--offline"], variables) and fill(store, command, variables)
+    try:
+        # A build's environment lies in uv's cache, where uv refuses to read a project.
+        with tempfile.TemporaryDirectory() as project:
+            for name in ("pyproject.toml", "uv.lock"):
+                shutil.copyfile(os.path.join(_HERE, name), os.path.join(project, name))
+            command = [uv, *recipe["arguments"], f"--project={project}", f"--python={python}"]
+            error = fill(store, [*command, "--offline"], variables)  # uv's cache should have it all
+            return fill(store, command, variables) if error else ""
     except OSError as error:
         return str(error)
 
