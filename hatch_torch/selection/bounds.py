@@ -17,7 +17,11 @@ from hatch_torch.selection.fit import Fit, Obstacle
 
 def bounds(best: Fit, fits: Sequence[Fit]) -> str:
     chosen = best.build
-    on_the_index = [fit for fit in fits if chosen.pypi or fit.build.backend == chosen.backend]
+    on_the_index = [
+        fit
+        for fit in fits
+        if fit.build.pypi == chosen.pypi and (chosen.pypi or fit.build.backend == chosen.backend)
+    ]
     releases = {fit.build.version for fit in on_the_index}
     cannot_run = {fit.build.version for fit in on_the_index if _cannot_run(fit, best)}
 
