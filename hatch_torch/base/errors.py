@@ -28,7 +28,7 @@ class IndexFailure(HatchTorchError):
 
 @contextmanager
 def one_message() -> Iterator[None]:
-    """Ends a build on an error, which the installer would otherwise show as a traceback."""
+    """End a build with one message on an error. Otherwise the installer would show a traceback."""
     try:
         yield
     except HatchTorchError as error:
@@ -36,6 +36,6 @@ def one_message() -> Iterator[None]:
 
 
 def suggest(word: str, valid: Iterable[str]) -> str:
-    """'Did you mean ...?', naming the valid word nearest to `word`."""
+    """Return "Did you mean ...?", naming the valid word that is nearest to `word`."""
     nearest = get_close_matches(word.lower(), list(valid), n=1, cutoff=0)[0]
     return f"Did you mean {nearest!r}?"

@@ -1,4 +1,4 @@
-"""Reading files as people save them, and writing them without loss."""
+"""Read files as people save them, and write them without losing their content or their owner."""
 
 from __future__ import annotations
 
@@ -41,6 +41,7 @@ def read_bytes(path: PathLike, limit: int = MAX_BYTES) -> bytes:
 
 
 def read_text(path: PathLike) -> str:
+    """Read a UTF-8 file, with or without a byte order mark."""
     try:
         return read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -70,6 +71,7 @@ def parse_json(text: str | bytes) -> Any:
 
 
 def _check_depth(data: object) -> None:
+    """Raise ValueError for data that is nested deeply enough to overflow recursive code."""
     level = [data]
     for _ in range(MAX_DEPTH + 1):
         inner: list[object] = []
@@ -85,6 +87,7 @@ def _check_depth(data: object) -> None:
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:
+    """Read a TOML file. Raises HatchTorchError, naming the file, if it is malformed."""
     try:
         return parse_toml(read_text(path))
     except ValueError as error:
@@ -92,7 +95,7 @@ def read_toml(path: PathLike) -> dict[str, Any]:
 
 
 def dig(data: Any, *keys: str) -> Any:
-    """The value at a path of keys, or None."""
+    """Return the value at a path of keys in nested dicts, or None if any key is missing."""
     for key in keys:
         data = data.get(key) if isinstance(data, dict) else None
     return data
@@ -128,7 +131,11 @@ def _already_holds(path: PathLike, data: bytes) -> bool:
 
 
 def _replace(target: str, data: bytes) -> None:
-    """Write a whole copy first, so that a full disk leaves the old content as it was."""
+    """Replace a file's content, or create the file.
+
+    A whole copy is written first, so that a full disk leaves the old content as it was. If the copy
+    cannot take the file's place, as with a hard link, the file is then overwritten.
+    """
     old = os.stat(target) if os.path.exists(target) else None
     mode = stat.S_IMODE(old.st_mode) if old else 0o666  # a private file's copy is private too
     temporary = f"{target}.{os.urandom(6).hex()}.tmp"
@@ -150,7 +157,7 @@ def _replace(target: str, data: bytes) -> None:
 
 
 def _take_identity(copy: str, original: str, old: os.stat_result) -> bool:
-    """Give a copy the original's owner and permissions. False if it cannot take its place."""
+    """Give a copy the original's owner and permissions, and return whether it can replace it."""
     if old.st_nlink > 1 or os.path.ismount(original):
         return False
     new = os.stat(copy)
@@ -165,6 +172,7 @@ def _take_identity(copy: str, original: str, old: os.stat_result) -> bool:
 
 
 def touch(path: PathLike) -> None:
+    """Set an existing file's time to now, which makes uv rebuild whatever watches it."""
     try:
         os.utime(path)
     except OSError as error:

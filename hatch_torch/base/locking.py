@@ -17,13 +17,17 @@ logger = logging.getLogger(__name__)
 def locked(
     path: Path, *, shared: bool = False, on_wait: Callable[[], None] = lambda: None
 ) -> Iterator[bool]:
-    """Yields whether it had to wait. The system lets go of the lock when a process dies."""
+    """Hold a lock on a file, and yield whether another process made us wait for it.
+
+    The system releases the lock if this process dies. If the file cannot be locked at all, the
+    caller goes on without a lock.
+    """
     had_to_wait = False
     with contextlib.ExitStack() as stack:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             descriptor = stack.enter_context(open(path, "ab")).fileno()
-            while not _take(descriptor, shared=shared):
+            while not _try_lock(descriptor, shared=shared):
                 if not had_to_wait:
                     on_wait()
                 had_to_wait = True
@@ -37,8 +41,11 @@ def locked(
 if sys.platform == "win32":
     import msvcrt
 
-    def _take(descriptor: int, *, shared: bool) -> bool:
-        """No lock is shared here."""
+    def _try_lock(descriptor: int, *, shared: bool) -> bool:
+        """Try to take the lock, and return whether that worked.
+
+        On Windows it is always exclusive.
+        """
         try:
             msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
         except PermissionError:
@@ -51,7 +58,7 @@ if sys.platform == "win32":
 else:
     import fcntl
 
-    def _take(descriptor: int, *, shared: bool) -> bool:
+    def _try_lock(descriptor: int, *, shared: bool) -> bool:
         try:
             fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -59,5 +66,5 @@ else:
         return True
 
     def _release(descriptor: int) -> None:
-        """Closing would not do, since a child that was forked meanwhile shares the descriptor."""
+        """Unlock the file. Closing it is not enough if a forked child shares the descriptor."""
         fcntl.flock(descriptor, fcntl.LOCK_UN)

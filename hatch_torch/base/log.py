@@ -16,7 +16,7 @@ _SECRETS = (
 
 
 def redacted(text: str) -> str:
-    """A text without URLs' credentials and queries, and without GPUs' UUIDs."""
+    """Return a text without the credentials and queries of URLs, or the UUIDs of GPUs."""
     for pattern, replacement in _SECRETS:
         text = re.sub(pattern, replacement, text)
     return text

@@ -1,4 +1,4 @@
-"""Child processes. Each is logged, and those that may hang cannot hold us up."""
+"""Run and log child processes, with a time limit for those that may hang."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 
 def shown(command: Sequence[str]) -> str:
-    """A command as one would type it on this system."""
+    """Return a command as one would type it on this system."""
     return Shell.default().command(command)
 
 
@@ -31,7 +31,10 @@ def call(
     variables: Mapping[str, str] | None = None,
     stdout: IO[str] | None = None,
 ) -> int:
-    """Run a program in the user's sight, with `variables` added to the environment."""
+    """Run a program with its output shown, and return its exit status.
+
+    `variables` are added to its environment.
+    """
     logger.debug("Running %s", shown(command))
     try:
         return subprocess.call(command, env={**os.environ, **(variables or {})}, stdout=stdout)
@@ -47,7 +50,11 @@ def capture(
     cwd: PathLike | None = None,
     env: Mapping[str, str] | None = None,
 ) -> subprocess.CompletedProcess[str]:
-    """Run a program that writes UTF-8. Failing to start or to end is a failure like any other."""
+    """Run a program, and return its status and its UTF-8 output.
+
+    This never raises. As in a shell, the status is 127 if the program could not start, and 124 if
+    it ran for longer than `seconds`.
+    """
     logger.debug("Running %s", shown(command))
     try:
         result = subprocess.run(
@@ -95,14 +102,16 @@ class Child:
         self._waiter.start()
 
     def ended_within(self, seconds: float) -> bool:
+        """Wait for at most `seconds`, and return whether the process has ended."""
         self._waiter.join(seconds)
         return not self._waiter.is_alive()
 
     def written(self) -> int:
+        """Return how many bytes the process has printed so far."""
         return os.fstat(self._output.fileno()).st_size
 
     def kill(self) -> None:
-        """A process stuck in a driver may ignore this, so it is not waited for."""
+        """Kill the process, without waiting, since one that is stuck in a driver may not die."""
         if self._process.returncode is None:
             with contextlib.suppress(OSError):
                 if sys.platform == "win32":
@@ -111,7 +120,10 @@ class Child:
                     os.killpg(self._process.pid, signal.SIGKILL)
 
     def finish(self) -> tuple[int | None, str]:
-        """The exit status, or None if it had to be killed, and the output."""
+        """Stop the process, and return its exit status and output.
+
+        The status is None if it had to be killed.
+        """
         code = self._process.returncode
         logger.debug("It %s", "was stopped" if code is None else f"ended with status {code}")
         self.kill()
@@ -123,6 +135,10 @@ class Child:
 def run_with_deadline(
     command: Sequence[str], seconds: float, env: Mapping[str, str] | None = None
 ) -> tuple[int | None, str]:
+    """Run a program that may hang, and return its exit status and output.
+
+    The status is None if it had to be killed.
+    """
     child = Child(command, env)
     try:
         child.ended_within(seconds)

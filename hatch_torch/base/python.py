@@ -5,7 +5,7 @@ import sys
 
 
 def running_python() -> str:
-    """'3.12', or '3.13t' if it is free-threaded."""
+    """Return this Python's version as "3.12", or as "3.13t" if it is free-threaded."""
     free_threaded = "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version
     return f"3.{sys.version_info.minor}{'t' if free_threaded else ''}"
 

@@ -12,6 +12,8 @@ from hatch_torch.base.errors import HatchTorchError, suggest
 
 
 class Shell(enum.Enum):
+    """A kind of shell, which knows how to quote words and set variables."""
+
     SH = "sh"
     FISH = "fish"
     POWERSHELL = "powershell"
@@ -19,7 +21,7 @@ class Shell(enum.Enum):
 
     @classmethod
     def named(cls, name: str) -> Shell:
-        """By its name or its program's, so that `--shell "$SHELL"` works."""
+        """Return the shell with this name or program path, so that `--shell "$SHELL"` works."""
         shells = {shell.value: shell for shell in cls}
         shells |= dict.fromkeys(("bash", "zsh", "dash", "ksh"), cls.SH) | {"pwsh": cls.POWERSHELL}
         program = re.split(r"[\\/]", name.strip().lower())[-1].removesuffix(".exe")
@@ -32,18 +34,19 @@ class Shell(enum.Enum):
 
     @classmethod
     def default(cls, system: str | None = None) -> Shell:
-        """For a Machine's `os`, or else for this system.
+        """Return the usual shell for a Machine's `os`, or else for this system.
 
-        Never fish, though SHELL may name it: its users' scripts are still in sh.
+        It is never fish, even if SHELL names it, because fish users' scripts are still in sh.
         """
         on_windows = system == "windows" if system else sys.platform == "win32"
         if not on_windows:
             return cls.SH
-        in_git_bash_or_cygwin = "MSYSTEM" in os.environ or os.environ.get("SHELL", "")[:1] == "/"
+        has_unix_shell = os.environ.get("SHELL", "").startswith("/")
+        in_git_bash_or_cygwin = "MSYSTEM" in os.environ or has_unix_shell
         return cls.SH if sys.platform == "win32" and in_git_bash_or_cygwin else cls.POWERSHELL
 
     def quote(self, word: str) -> str:
-        """One argument, in quotes if it needs them."""
+        """Return one argument, in quotes if it needs them."""
         return word if re.fullmatch(_PLAIN[self], word, re.ASCII) else self._literal(word)
 
     def _literal(self, text: str) -> str:
@@ -56,7 +59,10 @@ class Shell(enum.Enum):
         return "'" + text.replace("'", "'\"'\"'") + "'"
 
     def command(self, words: Sequence[str], variables: Mapping[str, str] | None = None) -> str:
-        """One line that runs a program. In PowerShell and cmd the variables stay set after it."""
+        """Return one line that runs a program with these variables.
+
+        In PowerShell and cmd, they stay set afterwards.
+        """
         line = " ".join(map(self.quote, words))
         if self is Shell.POWERSHELL and line.startswith("'"):
             line = f"& {line}"
@@ -67,6 +73,7 @@ class Shell(enum.Enum):
         return separator.join([*(self.set_variable(name, value) for name, value in pairs), line])
 
     def set_variable(self, name: str, value: str) -> str:
+        """Return the line that sets an environment variable."""
         if self is Shell.POWERSHELL:
             return f"$env:{name} = {self._literal(value)}"
         if self is Shell.FISH:
@@ -80,7 +87,7 @@ class Shell(enum.Enum):
         return f'set "{name}={value}"'
 
     def apply_env(self, command: str = "hatch-torch env") -> str:
-        """The line that sets the variables which that command prints."""
+        """Return the line that runs `command` and sets the variables that it prints."""
         return {
             Shell.SH: f'eval "$({command})"',
             Shell.FISH: f"{command} --shell fish | source",

@@ -11,6 +11,7 @@ _WIDEST_ARRAY = 70
 
 
 def render_key(name: str) -> str:
+    """Return a key, in quotes if it needs them."""
     return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else render(name)
 
 

@@ -35,6 +35,8 @@ ROCM_SDK_TARGETS = tuple(
 
 
 class Availability(enum.Enum):
+    """Whether a build can be had from its index."""
+
     PUBLISHED = enum.auto()
     GUESSED = enum.auto()  # on AMD's index, of which the catalog has no record
     UNCONFIRMED = enum.auto()  # inferred, so it needs a listing
@@ -42,6 +44,8 @@ class Availability(enum.Enum):
 
 
 class Build(NamedTuple):
+    """One release of torch on one backend for one platform, and what it runs on."""
+
     version: Version
     backend: str
     platform: str
@@ -54,29 +58,34 @@ class Build(NamedTuple):
     pypi: bool = False
     availability: Availability = Availability.PUBLISHED
     why_missing: str = ""
-    standing: str = ""  # how `code` is known
+    standing: str = ""  # how `code` is known, such as "measured"
 
     @property
     def label(self) -> str:
+        """The release and the backend, as in "2.14.1+cu126"."""
         return f"{self.version}+{self.backend}"
 
     @property
     def device(self) -> str:
+        """The kind of device that it is for: cpu, cuda, rocm, xpu or mps."""
         return device_of(self.backend)
 
     @property
     def is_published(self) -> bool:
+        """Whether its index is known to have it."""
         return self.availability is Availability.PUBLISHED
 
     @property
     def by_amd(self) -> bool:
-        """Only AMD's own index has ROCm for Windows."""
+        """Whether it comes from AMD's own index, which alone has ROCm for Windows."""
         return self.platform.startswith("windows") and self.device == "rocm"
 
     def published(self) -> Build:
+        """Return a copy that is marked as published."""
         return self._replace(availability=Availability.PUBLISHED, why_missing="")
 
     def missing(self, why: str) -> Build:
+        """Return a copy that is marked as missing from its index, with the reason."""
         return self._replace(availability=Availability.MISSING, why_missing=why)
 
 
@@ -99,7 +108,7 @@ def _index_build(row: list[str]) -> Build:
 
 @cache
 def index_builds(platform: str) -> tuple[Build, ...]:
-    """What the PyTorch index has, and for Windows a guess at what AMD's has."""
+    """Return the PyTorch index's builds for a platform, and for Windows a guess at AMD's."""
     builds = [_index_build(row) for row in rows("builds") if row[2] == platform]
     if platform == "windows-x86_64":
         builds += [
@@ -116,17 +125,23 @@ def index_builds(platform: str) -> tuple[Build, ...]:
 
 
 def uses_rocm_sdk(backend: str) -> bool:
+    """Return whether a backend gets ROCm's libraries from separate `rocm-sdk-*` packages."""
     return device_of(backend) == "rocm" and toolkit(backend) >= FIRST_ROCM_SDK
 
 
 @cache
 def pypi_builds(platform: str, python: str) -> tuple[Build, ...]:
-    """Each release's default build. The macOS floor can differ by Python."""
+    """Return each release's build on PyPI.
+
+    `python` matters since the oldest macOS can differ by Python.
+    """
     on_index = {(build.version, build.backend): build for build in index_builds(platform)}
     builds: dict[Version, Build] = {}
     for text, backend, where, pythons, floor, mps in rows("pypi"):
         version = release(text)
-        if where != platform or (version in builds and python not in items_of(pythons)):
+        # A release may have several rows. The first stands, unless another has this Python.
+        has_a_better_row = version in builds and python not in items_of(pythons)
+        if where != platform or has_a_better_row:
             continue
         name = "mps" if value_of(mps) else value_of(backend)
         twin = on_index.get((version, name), Build(version, name, platform))
@@ -138,13 +153,13 @@ def pypi_builds(platform: str, python: str) -> tuple[Build, ...]:
 
 @cache
 def default_cuda(version: Version, platform: str) -> str | None:
-    """The backend of a release's default build, if that is one for CUDA."""
+    """Return the backend of a release's build on PyPI, or None if that is not for CUDA."""
     build = describe(version, None, pypi_builds(platform, python=""))
     return build.backend if build and build.device == "cuda" else None
 
 
 def old_builds() -> list[Build]:
-    """torch 1.x, for look-up only."""
+    """Return the builds of torch 1.x, which can be looked up but are never chosen."""
     return [
         Build(release(version), backend, "linux-x86_64", code=items_of(code), standing="reported")
         for version, backend, code in rows("old")
@@ -152,7 +167,7 @@ def old_builds() -> list[Build]:
 
 
 def builds_for(platform: str, python: str, *, pypi: bool = False) -> tuple[Build, ...]:
-    """Macs always go by PyPI, whose rows are measured."""
+    """Return the builds to choose among: the PyTorch index's, or PyPI's if asked and on a Mac."""
     if pypi or platform.startswith("macos"):
         return pypi_builds(platform, python)
     return index_builds(platform)
@@ -160,33 +175,38 @@ def builds_for(platform: str, python: str, *, pypi: bool = False) -> tuple[Build
 
 @cache
 def known_backends() -> tuple[str, ...]:
+    """Return the name of every backend in the catalog."""
     return (*dict.fromkeys(row[1] for row in rows("builds")), "mps")
 
 
 @cache
 def known_releases() -> frozenset[Version]:
+    """Return every release of torch in the catalog."""
     return frozenset(release(row[0]) for row in rows("pypi"))
 
 
 def releases_on(backend: str) -> set[Version]:
-    """A backend's releases, whatever their platform."""
+    """Return the releases that a backend has on any platform."""
     return {release(row[0]) for row in rows("builds") if row[1] == backend}
 
 
 def is_recent(build: Build) -> bool:
-    """Whether its backend may have releases that the catalog has not heard of."""
+    """Return whether a build is new enough that its backend may have releases that we lack."""
     newest = max(known_releases())
     return build.version.release >= (newest.major, newest.minor - 2)
 
 
 @cache
 def newest_python() -> int:
-    """The newest minor version of Python that has a wheel."""
+    """Return the newest minor version of Python that torch has a wheel for."""
     return max(numbers(python)[1] for python in items_of(rows("pypi")[-1][3]))
 
 
 def describe(version: Version, backend: str | None, known: Sequence[Build]) -> Build | None:
-    """A build among `known`, or else an assumption from its nearest relative there."""
+    """Return the facts about a build.
+
+    If `known` lacks it, they are assumed from the nearest build there.
+    """
     relatives = [build for build in known if backend in (None, build.backend)]
     if backend and not relatives:
         relatives = [build for build in known if _precedes(build.backend, backend)]
@@ -200,7 +220,10 @@ def describe(version: Version, backend: str | None, known: Sequence[Build]) -> B
 
 
 def _precedes(earlier: str, later: str) -> bool:
-    """Never across CUDA majors, where both the driver floor and the architectures move."""
+    """Return whether one backend is an older version of another, and so a guide to it.
+
+    This never holds across major versions of CUDA, which differ in their drivers and cards.
+    """
     if device_of(earlier) != device_of(later) or toolkit(earlier) >= toolkit(later):
         return False
     return device_of(later) != "cuda" or toolkit(earlier)[0] == toolkit(later)[0]

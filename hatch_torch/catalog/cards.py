@@ -12,6 +12,7 @@ class Span(NamedTuple):
     newest: int | None  # None if the driver can compile the code for any newer card
 
     def holds(self, card: int) -> bool:
+        """Return whether a compute capability is within the span."""
         return self.oldest <= card and (self.newest is None or card <= self.newest)
 
     def __str__(self) -> str:
@@ -34,6 +35,7 @@ class Cards(NamedTuple):
 
     @property
     def oldest(self) -> int | None:
+        """The lowest compute capability that has code, if any is known."""
         return self.spans[0].oldest if self.spans else None
 
     def serves(self, card: int, platform: str) -> bool:

@@ -30,7 +30,7 @@ PUBLISHED_ELSEWHERE = {
 
 
 class Releases(NamedTuple):
-    """A run of one package's releases on the default index that need the same."""
+    """Consecutive releases of one package on the default index, which all need the same."""
 
     package: str
     first: Version
@@ -75,14 +75,18 @@ def _by_package() -> dict[str, list[Releases]]:
 
 
 def known_packages() -> list[str]:
+    """Return the names of the packages in the table."""
     return list(_by_package())
 
 
 def releases_of(package: str) -> list[Releases]:
-    """Oldest first. Empty for a package that the table lacks."""
+    """Return a package's rows, oldest first, or [] if the table lacks it."""
     return _by_package().get(package, [])
 
 
 def facts_for(package: str, version: Version) -> Releases | None:
-    """A release past `last` is taken to be like the run before it. An older one is unknown."""
+    """Return what a release needs, or None if it is older than any in the table.
+
+    A release that no row covers is assumed to be like the row before it.
+    """
     return next((run for run in reversed(releases_of(package)) if run.first <= version), None)

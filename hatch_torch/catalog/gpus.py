@@ -22,7 +22,7 @@ def _by_id() -> dict[str, list[str]]:
 
 
 def identify(pci_id: str) -> Gpu | None:
-    """The GPU with this 'vendor:device' id; None for a vendor that torch has no backend for."""
+    """Return the GPU with a "vendor:device" id, or None if torch has no backend for the vendor."""
     vendor = VENDORS.get(pci_id[:4])
     if vendor is None:
         return None
@@ -33,7 +33,7 @@ def identify(pci_id: str) -> Gpu | None:
 
 
 def completed(gpu: Gpu) -> Gpu:
-    """Fill in an architecture that a Machine file left out."""
+    """Return the GPU with its architecture filled in, if its PCI id or its name tells that."""
     if gpu.arch or gpu.vendor not in ("nvidia", "amd"):
         return gpu
     cards = [identify(gpu.pci_id)] if gpu.pci_id else search(gpu.name)
@@ -42,7 +42,7 @@ def completed(gpu: Gpu) -> Gpu:
 
 
 def xpu_since(gpu: Gpu, system: str) -> Version | None:
-    """The first torch whose xpu build supports an Intel GPU."""
+    """Return the first torch whose xpu build supports an Intel GPU, or None if none does."""
     for device, family, since, _ in rows("intel"):
         if gpu.pci_id == f"8086:{device}":
             linux_only = family == "pvc"
@@ -59,7 +59,10 @@ def _model_words(name: str) -> list[str]:
 
 
 def _closeness(wanted: list[str], title: list[str]) -> int:
-    """3 for the same words, 2 for a run of them, 1 for the same order with gaps, or else 0."""
+    """Score a match of names.
+
+    The same words score 3, adjacent words 2, and words in the same order 1.
+    """
     if wanted == title:
         return 3
     if f" {' '.join(wanted)} " in f" {' '.join(title)} ":
@@ -70,7 +73,7 @@ def _closeness(wanted: list[str], title: list[str]) -> int:
 
 @cache
 def search(name: str) -> list[Gpu]:
-    """The cards that best match a name as typed: 'rtx3090', 'RX 6700 XT'."""
+    """Return the cards that best match a name as typed, such as "rtx3090" or "RX 6700 XT"."""
     wanted = _model_words(name)
     if not wanted:
         return []

@@ -1,4 +1,4 @@
-"""What runs where. Each rule returns what stands in the way, or None."""
+"""The rules for which build runs where. Each `*_obstacle` returns why it does not, or None."""
 
 from __future__ import annotations
 
@@ -67,12 +67,16 @@ OVERRIDE_VALUES = {"gfx1030": "10.3.0", "gfx1100": "11.0.0"}
 
 
 def capability(arch: str) -> int:
+    """Return a compute capability as a number: 86 for "8.6"."""
     return int(arch.replace(".", ""))
 
 
 @cache
 def sass_covers(code: Sequence[str], card: int) -> bool:
-    """sm_XY runs on X.Z for Z >= Y, and never across majors."""
+    """Return whether compiled code runs on a card.
+
+    sm_XY runs on X.Z where Z >= Y, and on no other major version.
+    """
     targets = [int(target) for target in code]
     if card in _EXACT_ONLY:
         return card in targets or (card == 101 and 110 in targets)  # Thor, renumbered in CUDA 13
@@ -86,15 +90,18 @@ def predates_card(backend: str, gpu: Gpu) -> bool:
 
 
 def driver_floor(backend: str, system: str) -> Numbers:
+    """Return the oldest NVIDIA driver that runs a CUDA backend, or () if that is unknown."""
     return _DRIVER_FLOOR.get(toolkit(backend)[0], {}).get(system, ())
 
 
 def driver_is_native(backend: str, machine: Machine) -> bool:
+    """Return whether the driver is as new as a backend's toolkit, and so can compile its PTX."""
     branch = _NATIVE_BRANCH.get(toolkit(backend))
     return bool(branch and numbers(machine.nvidia_driver or "") >= (branch,))
 
 
 def driver_obstacle(backend: str, machine: Machine) -> str | None:
+    """Return why the machine's NVIDIA driver cannot run a backend, or None."""
     if device_of(backend) != "cuda" or not machine.nvidia_driver:
         return None
     have, floor = numbers(machine.nvidia_driver), driver_floor(backend, machine.os)
@@ -109,16 +116,15 @@ def _cuda(build: Build, gpu: Gpu, machine: Machine) -> str | None:
     card = capability(gpu.arch)
     if sass_covers(build.code, card):
         return None
-    # From here on, Xavier and Orin run their family's code, as any other card does.
+    # From torch 2.14 on CUDA 13.2, Xavier and Orin run their family's code as other cards do.
     if card in (72, 87) and build.version.release >= (2, 14) and toolkit(build.backend) >= (13, 2):
         card -= card % 10
         if sass_covers(build.code, card):
             return None
     # Old PTX (compute_37 on Windows) would compile, but that build's libraries lack new cards.
     newest = max(map(int, build.code), default=0)
-    if driver_is_native(build.backend, machine) and any(
-        newest <= int(target) <= card for target in build.ptx
-    ):
+    has_usable_ptx = any(newest <= int(target) <= card for target in build.ptx)
+    if has_usable_ptx and driver_is_native(build.backend, machine):
         return None
     return f"has no code for {gpu}"
 
@@ -139,7 +145,10 @@ def _rocm(build: Build, gpu: Gpu, pretend: str | None) -> str | None:
 def gpu_obstacle(
     build: Build, gpu: Gpu, machine: Machine, pretend: str | None = None
 ) -> str | None:
-    """`pretend` is the gfx target that HSA_OVERRIDE_GFX_VERSION names."""
+    """Return why a build cannot use a GPU, or None.
+
+    `pretend` is the gfx target that HSA_OVERRIDE_GFX_VERSION names.
+    """
     device = build.device
     if device != DEVICE_OF_VENDOR[gpu.vendor]:
         return f"cannot use {gpu}"
@@ -156,36 +165,43 @@ def gpu_obstacle(
 
 
 class Coverage(NamedTuple):
+    """The GPUs that a build cannot use, under the override that suits them best."""
+
     pretend: str | None  # the gfx target to name in HSA_OVERRIDE_GFX_VERSION, if that helps
     unserved: dict[Gpu, str]  # each with the reason
 
 
 def coverage(build: Build, gpus: Sequence[Gpu], machine: Machine) -> Coverage:
-    """How well a build can serve some GPUs, of which the first matters most.
+    """Return how well a build can serve some GPUs, of which the first matters most.
 
-    The override applies to the whole process, so one value must do for all.
+    An override applies to the whole process, so one value must do for all of them.
     """
     overrides: list[str | None] = [None]
     if build.device == "rocm" and machine.os == "linux":
         overrides += [OVERRIDES[gpu.arch].target for gpu in gpus if gpu.arch in OVERRIDES]
     options = []
     for pretend in overrides:
-        unserved = {g: why for g in gpus if (why := gpu_obstacle(build, g, machine, pretend))}
+        unserved = {}
+        for gpu in gpus:
+            if why := gpu_obstacle(build, gpu, machine, pretend):
+                unserved[gpu] = why
         options.append(Coverage(pretend, unserved))
 
     def loss(option: Coverage) -> tuple[bool, int]:
-        return bool(gpus) and gpus[0] in option.unserved, len(option.unserved)
+        loses_the_first = bool(gpus) and gpus[0] in option.unserved
+        return loses_the_first, len(option.unserved)
 
     return min(options, key=loss)
 
 
 def system_version(machine: Machine) -> Numbers:
-    """The glibc or macOS version that wheel tags are measured against; () when unknown."""
+    """Return the machine's version of glibc or macOS, to compare with wheels, or () if unknown."""
     text = {"linux": machine.libc, "macos": machine.os_version}.get(machine.os)
     return (*numbers(text), 0) if text else ()
 
 
 def system_obstacle(build: Build, machine: Machine) -> str | None:
+    """Return why the machine's glibc or macOS is too old for a build, or None."""
     have = system_version(machine)
     if not have or have >= build.floor:
         return None

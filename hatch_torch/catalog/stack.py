@@ -63,13 +63,13 @@ INDEX_ONLY = re.compile(
 
 @cache
 def companion_spec(name: str, torch: Version) -> str:
-    """The versions of a companion that work with a release of torch."""
+    """Return a specifier for the versions of a companion that work with a release of torch."""
     older = [row for row in rows("companions") if release(row[0]) <= torch]
     return value_of(older[-1][STACK.index(name)]) if older else ""
 
 
 def guard(name: str, torch: Version) -> str:
-    """The least bound that keeps a resolver from pairing a companion with the wrong torch."""
+    """Return the loosest specifier that keeps a companion from pairing with the wrong torch."""
     companion = COMPANIONS[name]
     if companion.tie is Tie.CATALOG:
         return companion_spec(name, torch)
@@ -79,16 +79,20 @@ def guard(name: str, torch: Version) -> str:
 
 
 def only_index_has_triton(platform: str, torch: Version) -> bool:
-    """The default index's triton has wheels for aarch64 only from 3.5, which is torch 2.9's."""
+    """Return whether a release's triton must come from the PyTorch index.
+
+    The default index's triton has wheels for aarch64 only from 3.5, which is torch 2.9's.
+    """
     return platform == "linux-aarch64" and torch < Version("2.9")
 
 
 def predates_numpy_2(torch: Version) -> bool:
+    """Return whether a release of torch needs numpy<2."""
     return torch < Version("2.3")
 
 
 def vendor_triton(backend: str, torch: Version) -> str | None:
-    """The name of ROCm's or XPU's own triton."""
+    """Return the name of ROCm's or XPU's own triton, or None for any other backend."""
     device = device_of(backend)
     if device not in ("rocm", "xpu"):
         return None
@@ -96,5 +100,6 @@ def vendor_triton(backend: str, torch: Version) -> str | None:
 
 
 def rocm_sdk_parts() -> list[str]:
+    """Return the names of the packages that hold ROCm's libraries."""
     devices = [f"rocm-sdk-device-{target}" for target in ROCM_SDK_TARGETS]
     return ["rocm-sdk-core", "rocm-sdk-libraries", *devices]

@@ -1,4 +1,8 @@
-"""The catalog's tab-separated tables. A fact in them is a value, a slash and its standing."""
+"""Read the catalog's tab-separated tables.
+
+A fact in them is a value, a slash and a letter for its standing, which is how it is known. For
+example, "86,90/m" was measured.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +16,7 @@ STANDINGS = {"m": "measured", "u": "upstream", "r": "reported", "i": "inferred",
 
 @cache
 def rows(table: str) -> list[list[str]]:
+    """Return the fields of each row of a table, without its comments."""
     lines = (FOLDER / f"{table}.tsv").read_text(encoding="utf-8").splitlines()
     return [line.split("\t") for line in lines if not line.startswith("#")]
 
@@ -22,14 +27,16 @@ def dates_read() -> dict[str, date]:
 
 
 def value_of(fact: str) -> str:
-    """A bare "-" stands for a fact that does not apply, and gives ""."""
+    """Return a fact without its standing. A bare "-" means that it does not apply, and gives ""."""
     return fact.rpartition("/")[0]
 
 
 @cache
 def items_of(fact: str) -> tuple[str, ...]:
+    """Return the comma-separated items of a fact's value."""
     return tuple(filter(None, value_of(fact).split(",")))
 
 
 def standing_of(fact: str) -> str:
+    """Return how a fact is known, such as "measured"."""
     return STANDINGS.get(fact.rpartition("/")[2], "")

@@ -19,6 +19,7 @@ def _origin(module: str) -> str | None:
 
 
 def describe(modules: list[str]) -> dict[str, Any]:
+    """Return the fields of an Environment for this interpreter, with where `modules` are found."""
     version = ".".join(platform.python_version_tuple()[:2])
     free_threaded = "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version
     return {

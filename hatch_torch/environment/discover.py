@@ -51,7 +51,7 @@ def find_environment(python: str | None = None) -> Environment:
 
 
 def _has_torch_of_its_own(environment: Environment) -> bool:
-    """Not a torch that it only sees, on PYTHONPATH or in the environment that it extends."""
+    """Return whether torch is installed here, and not just seen on PYTHONPATH or underneath."""
     torch = find_torch(environment)
     if torch is None:
         return False
@@ -64,6 +64,7 @@ def _has_torch_of_its_own(environment: Environment) -> bool:
 
 
 def _candidates(own: Environment) -> Iterator[tuple[Path, FoundAs]]:
+    """Yield the folders that may be the user's environment, the most likely first."""
     if own.extends:
         yield own.extends, FoundAs.EXTENDED
     if venv := os.environ.get("VIRTUAL_ENV"):
@@ -122,7 +123,7 @@ def _python_on_path(own: Environment) -> str | None:
 
 
 def _interpreter_in(folder: Path) -> str | None:
-    """Links are not followed, since a venv's interpreter is one that leads out of it."""
+    """Return an environment's Python. Links are not followed, since a venv's leads out of it."""
     paths = (os.path.abspath(folder / name) for name in (*_INTERPRETERS, "bin/python3"))
     return next(filter(os.path.isfile, paths), None)
 

@@ -38,6 +38,8 @@ class FoundAs(enum.Enum):
 
 @dataclass(frozen=True)
 class Environment:
+    """A Python environment as it was when it was read. After an install, use `read_again`."""
+
     interpreter: str
     prefix: str
     paths: list[str]
@@ -48,10 +50,12 @@ class Environment:
 
     @classmethod
     def current(cls) -> Environment:
+        """Describe the environment that is running this code."""
         return cls(**describe.describe(list(STACK)))
 
     @classmethod
     def of(cls, interpreter: str) -> Environment:
+        """Describe another interpreter's environment, by running it."""
         result = processes.capture([interpreter, describe.__file__, *STACK], seconds=_SECONDS)
         try:
             # A .pth file or sitecustomize may have printed something first.
@@ -63,19 +67,22 @@ class Environment:
             ) from None
 
     def read_again(self) -> Environment:
-        """As an install has left it."""
+        """Describe the same environment again, as an install has left it."""
         importlib.invalidate_caches()
         return replace(Environment.of(self.interpreter), found_as=self.found_as)
 
     @cached_property
     def installed(self) -> list[Package]:
-        """In the order of the path, with those that another hides, and none that only forwards."""
+        """Every package, in the order of the path.
+
+        This includes one that another hides, but no forwarder.
+        """
         found = map(Package, metadata.distributions(path=self.paths))
         return [package for package in found if not package.only_forwards]
 
     @cached_property
     def packages(self) -> dict[str, Package]:
-        """By normalized name. Of two with one name, the first counts."""
+        """The packages by normalized name. Of two with one name, the first on the path counts."""
         found: dict[str, Package] = {}
         for package in self.installed:
             if package.name:
@@ -90,13 +97,14 @@ class Environment:
         return max(paths, key=lambda path: path.stat().st_ctime, default=None)
 
     def applies(self, requirement: Requirement, extras: Iterable[str] = ()) -> bool:
-        """Whether a requirement holds here, when only these extras are asked for."""
+        """Return whether a requirement's marker holds here, with only these extras."""
         marker = requirement.marker
         return not marker or any(
             marker.evaluate({**self.marker_values, "extra": extra}) for extra in ("", *extras)
         )
 
     def is_at(self, folder: PathLike) -> bool:
+        """Return whether a folder is this environment's own."""
         return Path(folder).resolve() == Path(self.prefix).resolve()
 
     @cached_property
@@ -116,6 +124,7 @@ class Environment:
 
     @property
     def belongs_to_a_tool(self) -> bool:
+        """Whether `uv tool` or pipx made it."""
         receipts = ("uv-receipt.toml", "pipx_metadata.json")
         return any(Path(self.prefix, name).exists() for name in receipts)
 
@@ -127,7 +136,7 @@ class Environment:
 
     @property
     def is_temporary(self) -> bool:
-        """Made by `uvx`, `uv run` or `pipx run`, in their caches."""
+        """Whether `uvx`, `uv run` or `pipx run` made it in a cache."""
         folder = Path(self.prefix).resolve().parent
         by_uv = bool(re.fullmatch(r"(archive|builds|environments)-v\d+", folder.name))
         by_pipx = self.belongs_to_a_tool and (folder / "CACHEDIR.TAG").exists()

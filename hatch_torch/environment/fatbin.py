@@ -19,11 +19,14 @@ _CHUNK = 2**20
 
 
 class Code(NamedTuple):
+    """The kind and the target of one piece of GPU code."""
+
     kind: str  # sass or ptx
     arch: int
     suffix: str  # "a" for that one chip, "f" for its family
 
     def runs_on(self, capability: int) -> bool:
+        """Return whether it runs on a card with this compute capability, written as 86 for 8.6."""
         if self.suffix == "a":
             return capability == self.arch
         any_newer_card = self.kind == "ptx" and not self.suffix
@@ -34,6 +37,8 @@ class Code(NamedTuple):
 
 
 class _Cursor:
+    """Reads a stream forwards only, with one chunk in memory."""
+
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream, self._buffer, self._at = stream, b"", 0
         self.size = 0  # of what has been read
@@ -57,6 +62,7 @@ class _Cursor:
         self._at += count
 
     def pass_next(self, needle: bytes) -> bool:
+        """Move past the next occurrence of `needle`, and return whether there was one."""
         while (found := self._buffer.find(needle, self._at)) < 0:
             self._at = max(self._at, len(self._buffer) - len(needle) + 1)
             if not self._refill():
@@ -66,7 +72,7 @@ class _Cursor:
 
 
 def _declared_size(head: bytes) -> int:
-    """How long an ELF or PE file must be, by its own headers."""
+    """Return how long an ELF or PE file must be, according to its own headers."""
     try:
         if head[:6] == b"\x7fELF\x02\x01":
             offset, entry_size, count = struct.unpack_from("<Q10xHH", head, 40)
@@ -76,31 +82,32 @@ def _declared_size(head: bytes) -> int:
             magic, count, optional = struct.unpack_from("<4s2xH12xH", head, start)
             table = range(start + 24 + optional, start + 24 + optional + 40 * count, 40)
             if magic == b"PE\0\0":
-                return max(
-                    (sum(struct.unpack_from("<II", head, at + 16)) for at in table), default=0
-                )
+                sections = (struct.unpack_from("<II", head, at + 16) for at in table)
+                return max((int(size + offset) for size, offset in sections), default=0)
     except struct.error:
         raise ValueError("it is truncated inside its headers") from None
     raise ValueError("it is not a 64-bit Linux or Windows library")
 
 
 def _entry(data: bytes, room: int) -> tuple[Code | None, int] | None:
-    """An entry and its whole size, or None if these bytes are not one."""
+    """Return an entry's code and its whole size, or None if these bytes are not an entry."""
     if len(data) < _ENTRY.size:
         return None
     kind, _, header, payload, arch, flags = _ENTRY.unpack(data)
     if not (kind and _ENTRY.size <= header <= room - payload and arch < 1000):
         return None
     suffix = "".join(letter for bit, letter in _SUFFIXES.items() if flags & bit)
-    return Code(_KINDS[kind], arch, suffix) if kind in _KINDS else None, header + payload
+    code = Code(_KINDS[kind], arch, suffix) if kind in _KINDS else None
+    return code, header + payload
 
 
 def count_code(stream: IO[bytes]) -> Counter[Code]:
-    """How many code objects there are for each target. Raises ValueError for a bad file."""
+    """Count a library's pieces of GPU code for each target. Raises ValueError for a bad file."""
     return Counter(each_code(stream))
 
 
 def each_code(stream: IO[bytes]) -> Iterator[Code]:
+    """Yield each piece of GPU code in a library. Raises ValueError for a bad file."""
     cursor = _Cursor(stream)
     declared = _declared_size(cursor.peek(2**16))
     while cursor.pass_next(_SIGNATURE):

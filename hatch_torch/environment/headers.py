@@ -15,13 +15,15 @@ _UNDEFINED_EXTERNAL = 1  # and its symbol type
 
 
 class Links(NamedTuple):
+    """The libraries and the symbols that a library needs."""
+
     needed: tuple[str, ...] = ()  # file names, with no folder
     folders: tuple[str, ...] = ()  # where it asks the loader to look, as ELF spells them
     symbols: tuple[str, ...] = ()  # those that it takes from others, if they were asked for
 
 
 def read_links(stream: IO[bytes], *, with_symbols: bool = False) -> Links:
-    """Raises ValueError for a file that is damaged or no library."""
+    """Return what a library links to. Raises ValueError if it is damaged or is no library."""
     file = _File(stream)
     readers = {b"\x7fELF\x02\x01": _elf, b"MZ": _pe, MACH_O: _mach_o}
     head = stream.read(6)

@@ -18,12 +18,14 @@ _PYTORCHS_LABEL = re.compile(rf"({PATTERN})(\.cxx11\.abi|\.with\.pypi\.cudnn)?")
 
 
 def has_foreign_label(text: str) -> bool:
-    """Whether a version or a specifier names someone else's build, as 2.13.0+acme1 does."""
+    """Return whether a version or a specifier names someone else's build, as 2.13.0+acme1 does."""
     labels = re.findall(r"\+([\w.-]+)", text.lower())
     return any(not _PYTORCHS_LABEL.fullmatch(label) for label in labels)
 
 
 class Torch(NamedTuple):
+    """An installed build of torch."""
+
     version: str  # as torch.__version__ has it
     backend: str
     folder: Path
@@ -31,28 +33,32 @@ class Torch(NamedTuple):
 
     @property
     def release(self) -> Version:
+        """The release that it belongs to: 2.8.0 for a vendor's 2.8.0a0+5228986."""
         return release(self.version)
 
     @property
     def public(self) -> str:
+        """Its version without the local part."""
         return self.version.partition("+")[0]
 
     @property
     def device(self) -> str:
+        """The kind of device that it is for: cpu, cuda, rocm, xpu or mps."""
         return device_of(self.backend)
 
     @property
     def cuda_major(self) -> int | None:
+        """The major version of CUDA, if it is a CUDA build."""
         return toolkit(self.backend)[0] if self.device == "cuda" else None
 
 
 def parse_version_file(text: str) -> dict[str, str]:
-    """Lines such as `cuda: Optional[str] = '12.6'`."""
+    """Return the strings that torch/version.py sets, as in `cuda: Optional[str] = '12.6'`."""
     return dict(re.findall(r"""(?m)^(\w+)(?::[^=\n]+)? *= *['"]([^'"\n]+)['"]""", text))
 
 
 def backend_in(values: dict[str, str]) -> str | None:
-    """The backend that the values of torch/version.py name, if any."""
+    """Return the backend that the values of torch/version.py name, if any."""
     local = from_local(values.get("__version__", "").partition("+")[2])
     if re.fullmatch(PATTERN, local):
         return local
@@ -63,6 +69,7 @@ def backend_in(values: dict[str, str]) -> str | None:
 
 
 def find_torch(environment: Environment) -> Torch | None:
+    """Return the torch that an environment would import, or else one that it has installed."""
     package = environment.packages.get("torch")
     folders = []
     if origin := environment.origins.get("torch"):

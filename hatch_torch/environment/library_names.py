@@ -28,33 +28,45 @@ _STABLE_SYMBOL = re.compile(r"aoti_torch_|torch_")
 
 
 def is_torchs(library: str) -> bool:
+    """Return whether a file name is that of one of torch's own libraries."""
     return bool(_TORCH.fullmatch(library))
 
 
 def device_of_library(library: str) -> str | None:
-    """cuda, rocm or xpu, for a part of torch or of a GPU's runtime. The driver is neither."""
+    """Return cuda, rocm or xpu for a GPU library of torch or of a runtime.
+
+    The driver's own library gives None.
+    """
     if is_torchs(library):
         return next((device for part, device in _TORCH_PARTS.items() if part in library), None)
     return next((device for device, name in _RUNTIMES.items() if name.fullmatch(library)), None)
 
 
 def is_of_the_stack(library: str) -> bool:
+    """Return whether a library belongs to torch or to a GPU's runtime."""
     return is_torchs(library) or device_of_library(library) is not None
 
 
 def cuda_majors(libraries: Iterable[str]) -> list[int]:
-    matches = filter(None, map(_TELLS_THE_MAJOR.fullmatch, libraries))
-    return sorted({int(major) for found in matches if (major := found["major"] or found["digits"])})
+    """Return the major versions of CUDA that some libraries' names show."""
+    majors = set()
+    for library in libraries:
+        found = _TELLS_THE_MAJOR.fullmatch(library)
+        if found and (major := found["major"] or found["digits"]):
+            majors.add(int(major))
+    return sorted(majors)
 
 
 def cublas_for(major: int, system: str) -> str:
+    """Return the file name of cuBLAS for a major version of CUDA. `system` is a `sys.platform`."""
     return f"cublas64_{major}.dll" if system == "win32" else f"libcublas.so.{major}"
 
 
 def is_torchs_cpp_symbol(symbol: str) -> bool:
-    """These change from release to release, unlike those of the stable ABI."""
+    """Return whether a symbol is of torch's C++ API, which changes from release to release."""
     return bool(_CPP_SYMBOL.match(symbol))
 
 
 def is_torchs_symbol(symbol: str) -> bool:
+    """Return whether a symbol is of torch's C++ API or of its stable ABI."""
     return is_torchs_cpp_symbol(symbol) or bool(_STABLE_SYMBOL.match(symbol))

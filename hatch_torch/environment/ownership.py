@@ -23,27 +23,36 @@ _REMOVED_ON_PURPOSE = ("libhsa-runtime64.so",)
 
 
 class Clash(NamedTuple):
+    """Packages that each installed different contents at one path."""
+
     packages: tuple[Package, ...]
     files: tuple[OwnedFile, ...]  # one shared file, as each of the packages lists it
 
     def has_lost(self, package: Package) -> bool:
-        """Whether another's copy lies where this package's should."""
+        """Return whether another package's copy of the file has replaced this one's."""
         return has_changed(self.files[self.packages.index(package)])
 
 
 def is_of_the_stack(package: Package) -> bool:
+    """Return whether a package is torch, a GPU runtime, or something that is built on either."""
     name = package.name
     by_name = any(pattern.fullmatch(name) for pattern in (RUNTIMES, TRITONS, _FLAVOURED))
     return bool(by_name or name in STACK or releases_of(name) or package.requirements_on("torch"))
 
 
 def _counts(file: OwnedFile) -> bool:
-    """NVIDIA's wheels all list one empty `__init__.py`, and work without it."""
+    """Return whether a file matters.
+
+    NVIDIA's wheels share an empty `__init__.py`, and work without it.
+    """
     return file.size != 0 and file.name not in _REMOVED_ON_PURPOSE
 
 
 def has_changed(file: OwnedFile) -> bool:
-    """By its size. That alone is no fault, since some people strip or patch libraries."""
+    """Return whether a file is gone or has another size than its RECORD says.
+
+    That alone is no fault, since some people strip or patch libraries.
+    """
     try:
         return file.size is not None and os.path.getsize(file.path) != file.size
     except OSError:
@@ -51,7 +60,10 @@ def has_changed(file: OwnedFile) -> bool:
 
 
 def missing_files(environment: Environment) -> dict[Package, list[OwnedFile]]:
-    """Reads no metadata unless a file is missing, so that it is quick when all is well."""
+    """Return the key files that each package of the GPU stack has lost.
+
+    No metadata is read unless a file is missing, so this is quick when all is well.
+    """
     found = {}
     for package in environment.installed:
         missing = [f for f in package.key_files if _counts(f) and not os.path.exists(f.path)]
@@ -63,7 +75,7 @@ def missing_files(environment: Environment) -> dict[Package, list[OwnedFile]]:
 
 
 def clashes(environment: Environment) -> list[Clash]:
-    """One for each set of packages that list different contents for one path."""
+    """Return a Clash for each set of packages that list different contents for one path."""
     owners: defaultdict[str, dict[Package, OwnedFile]] = defaultdict(dict)
     for package in environment.packages.values():
         for file in filter(_counts, package.key_files):

@@ -25,6 +25,8 @@ _TOP_LEVEL_INIT = re.compile(r"[^/]+/__init__\.py,")
 
 
 class OwnedFile(NamedTuple):
+    """A file that a package's RECORD lists."""
+
     entry: str  # as RECORD has it: relative to the site folder
     path: str
     digest: str
@@ -32,21 +34,26 @@ class OwnedFile(NamedTuple):
 
     @property
     def name(self) -> str:
+        """Its name, without any folder."""
         return self.entry.rpartition("/")[2]
 
     @property
     def is_library(self) -> bool:
+        """Whether it is a shared library or a compiled module."""
         return bool(LIBRARY.search(self.entry))
 
 
 def _record_fields(line: str) -> tuple[str, str, str]:
     """Split a line of a RECORD into a path with forward slashes, a digest and a size."""
-    entry, digest, size, *_ = *next(csv.reader([line[:4096].replace("\0", "")])), "", "", ""
+    fields = next(csv.reader([line[:4096].replace("\0", "")]))
+    entry, digest, size = [*fields, "", "", ""][:3]  # a damaged line may have fewer
     return entry.replace("\\", "/"), digest, size
 
 
 @dataclass(frozen=True, eq=False)
 class Package:
+    """An installed distribution. Damaged metadata gives empty values, and not an error."""
+
     distribution: metadata.Distribution
 
     @cached_property
@@ -62,11 +69,12 @@ class Package:
 
     @cached_property
     def name(self) -> str:
-        """Normalized. Empty for the remains of an interrupted install."""
+        """Its normalized name, or "" for the remains of an interrupted install."""
         return canonicalize_name(next(iter(self._values("Name")), ""))
 
     @cached_property
     def version(self) -> str:
+        """Its version as written, which need not be valid."""
         return next(iter(self._values("Version")), "")
 
     def __str__(self) -> str:
@@ -80,11 +88,12 @@ class Package:
 
     @property
     def installer(self) -> str:
+        """The tool that installed it, such as "pip", "uv" or "conda"."""
         return self._text("INSTALLER").strip()
 
     @property
     def is_from_a_wheel(self) -> bool:
-        """Rather than from setup.py, which leaves a PKG-INFO."""
+        """Whether it came from a wheel, and not from setup.py, which leaves no METADATA."""
         return bool(self._text("METADATA"))
 
     def _direct_url(self, *keys: str) -> object:
@@ -107,17 +116,18 @@ class Package:
 
     @property
     def is_from_a_source_tree(self) -> bool:
+        """Whether it was built from a folder or a repository."""
         return bool(self.source_url) and self._direct_url("archive_info") is None
 
     @property
     def is_built_once(self) -> bool:
-        """uv keeps what it has built from a repository or an archive, and uses it again."""
+        """Whether uv would reuse its cached build, as it does for a repository or an archive."""
         is_from_a_folder = self._direct_url("dir_info") is not None
         return self.installer == "uv" and bool(self.source_url) and not is_from_a_folder
 
     @property
     def has_record(self) -> bool:
-        """Whether it is a project that our hook installed."""
+        """Whether it holds our record of a choice, as a project that the hook installed does."""
         return bool(self._text(f"extra_metadata/{record.FILENAME}"))
 
     @cached_property
@@ -127,10 +137,14 @@ class Package:
 
     @property
     def requirements(self) -> list[Requirement]:
+        """All of its requirements, whatever their markers."""
         return self.requirements_on()
 
     def requirements_on(self, *names: str) -> list[Requirement]:
-        """All of them if none is named. Parsing is slow, and some packages have hundreds."""
+        """Return its requirements on these names, or all if none is given.
+
+        Only those are parsed, since parsing is slow and some packages have hundreds.
+        """
         lines = self._values("Requires-Dist")
         if not lines and not self.is_from_a_wheel:  # an egg-info keeps them in a file apart
             lines = self.distribution.requires or []
@@ -156,6 +170,7 @@ class Package:
 
     @property
     def record_path(self) -> str | None:
+        """The path of its RECORD, the installer's list of its files."""
         entries = (_record_fields(line)[0] for line in self._record if "RECORD" in line)
         own = (entry for entry in entries if re.fullmatch(r"[^/]+\.dist-info/RECORD", entry))
         return next(map(self._path_of, own), None)
@@ -178,15 +193,16 @@ class Package:
 
     @property
     def libraries(self) -> list[OwnedFile]:
+        """Its shared libraries and compiled modules."""
         return [file for file in self.key_files if file.is_library]
 
     def provides(self, module: str) -> bool:
-        """Whether it installs a top-level module of that name."""
+        """Return whether it installs a top-level module of that name."""
         return any(line.startswith((f"{module}/", f"{module}.")) for line in self._record)
 
     @property
     def only_forwards(self) -> bool:
-        """It has no code, and stands in for a package of its name that lies further on the path."""
+        """Whether it is a forwarder, which stands in for the real package later on the path."""
         try:
             return self.distribution.read_text(FORWARDED) is not None
         except (OSError, ValueError):

@@ -19,13 +19,18 @@ logger = logging.getLogger(__name__)
 
 
 class RepairNote(NamedTuple):
+    """What repairs have done, so that a check expects their torch and repeats no failed one."""
+
     torch: str | None  # the version that a repair put in
     machine: Machine
     futile: tuple[str, ...] = ()  # a digest of each repair that did not help
 
 
 def read_note(environment: Environment) -> RepairNote | None:
-    """None too if the project has been installed since, or the note is damaged or too new."""
+    """Return an environment's note.
+
+    Return None if it is missing, damaged, too new, or older than the last install.
+    """
     path, record = Path(environment.prefix, FILENAME), environment.record_path
     try:
         if record and record.stat().st_ctime > path.stat().st_mtime:
@@ -38,6 +43,7 @@ def read_note(environment: Environment) -> RepairNote | None:
 
 
 def write_note(environment: Environment, note: RepairNote) -> None:
+    """Store the note in an environment, if that is writable."""
     path = Path(environment.prefix, FILENAME)
     data = {"format": FORMAT, **note._asdict(), "machine": note.machine.to_json()}
     try:

@@ -13,17 +13,20 @@ from hatch_torch.model.versions import allows, release
 
 
 class Dependency(NamedTuple):
+    """One package's requirement, with the installed package that should meet it."""
+
     of: Package
     requirement: Requirement
     installed: Package | None
 
     @property
     def name(self) -> str:
+        """The normalized name of the package that is required."""
         return canonicalize_name(self.requirement.name)
 
     @property
     def is_met(self) -> bool:
-        """A vendor's 2.8.0a0+5228986 counts as 2.8.0."""
+        """Whether a fitting version is installed. A vendor's 2.8.0a0+5228986 counts as 2.8.0."""
         if not self.installed:
             return False
         spec, version = str(self.requirement.specifier), self.installed.version
@@ -35,22 +38,25 @@ class Dependency(NamedTuple):
 
 
 def dependencies_of(environment: Environment, root: Package) -> list[Dependency]:
-    """All that a package needs here, directly or through others."""
+    """Return all that a package needs here, directly or through others."""
     found = []
     queue = [(root, frozenset[str]())]
-    for package, extras in queue:
+    for package, extras in queue:  # it grows as packages are reached
         for requirement in package.requirements:
             if not environment.applies(requirement, extras):
                 continue
             installed = environment.packages.get(canonicalize_name(requirement.name))
             found.append(Dependency(package, requirement, installed))
-            if installed and (reached := (installed, frozenset(requirement.extras))) not in queue:
+            if installed is None:
+                continue
+            reached = (installed, frozenset(requirement.extras))
+            if reached not in queue:
                 queue.append(reached)
     return found
 
 
 def dependencies_on(environment: Environment, name: str) -> list[Dependency]:
-    """Each installed package's own requirement on one name."""
+    """Return each installed package's own requirement on one name."""
     return [
         Dependency(package, requirement, environment.packages.get(name))
         for package in environment.packages.values()

@@ -11,6 +11,7 @@ from hatch_torch.base.files import read_text
 
 
 def cache_folder() -> Path:
+    """Return the folder in the user's cache where `run` keeps its choices."""
     base = os.environ.get("LOCALAPPDATA" if os.name == "nt" else "XDG_CACHE_HOME")
     return Path(base or Path.home() / ".cache", "hatch-torch", "scripts")
 
@@ -22,6 +23,7 @@ def interpreter_note(script: Path) -> Path:
 
 
 def last_interpreter(script: Path) -> str:
+    """Return the Python that a script last ran on. Raises HatchTorchError if there is none."""
     note = interpreter_note(script)
     interpreter = read_text(note) if note.is_file() else ""
     if not os.path.isfile(interpreter):

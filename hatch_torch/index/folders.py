@@ -12,6 +12,7 @@ from hatch_torch.index.wheels import File, parse_file
 
 
 def local_path(url: str) -> Path | None:
+    """Return the path that a file URL names, or None for any other URL."""
     if not url.startswith("file:"):
         return None
     from urllib.request import url2pathname  # with HTTP and TLS, which a reused lock never needs
@@ -24,6 +25,7 @@ def local_path(url: str) -> Path | None:
 
 
 def folder_files(folder: Path) -> list[File]:
+    """Return the wheels and sdists in a folder, or [] if it cannot be read."""
     try:
         files = [parse_file(path.as_uri()) for path in sorted(folder.resolve().iterdir())]
     except OSError:

@@ -25,7 +25,7 @@ from hatch_torch.base.errors import IndexFailure
 SILENCE_SECONDS = 6
 PAGE_SECONDS = 15
 PAGE_BYTES = 32 * 2**20
-_RETRIES = 3  # after a server's error. Being told to slow down is obeyed until the deadline.
+_RETRIES = 3  # after a server's error; a 429 is retried until the deadline
 _FIRST_PAUSE = 0.25
 _ABSENT = (403, 404, 410)  # the PyTorch index says 403 for a missing page
 
@@ -34,6 +34,8 @@ logger = logging.getLogger(__name__)
 
 
 class Reply(NamedTuple):
+    """A server's successful answer."""
+
     url: str  # after redirects
     status: int
     content_type: str
@@ -42,13 +44,16 @@ class Reply(NamedTuple):
 
 
 def public(url: str) -> str:
-    """A URL without the parts that can hold credentials."""
+    """Return a URL without the parts that can hold credentials."""
     parts = urlsplit(url)
     return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
 
 
 class _Netrc(urllib.request.BaseHandler):
-    """Looks each host up anew, so that a redirect never carries a password to another."""
+    """Adds credentials from netrc.
+
+    Each host is looked up anew, so a redirect never carries a password to another.
+    """
 
     def http_request(self, request: urllib.request.Request) -> urllib.request.Request:
         path = os.environ.get("NETRC")
@@ -104,7 +109,11 @@ def get(
     *,
     on_absence: Callable[[int], None] = lambda status: None,
 ) -> Reply | None:
-    """None when the page is absent. A whole, unranged body goes to `spill`, if given."""
+    """Fetch a URL, with retries. Return None if it is absent, and raise IndexFailure on a fault.
+
+    If `spill` is given, a whole file is written there and not kept in memory. `on_absence` is
+    called with the status that said that the page is absent.
+    """
     deadline = time.monotonic() + PAGE_SECONDS
     retry = 0
     while True:
@@ -118,15 +127,15 @@ def get(
                 on_absence(error.code)
                 return None
             fault = _refused(url, error.code)
-            may_pass = error.code == 429 or (error.code >= 500 and retry < _RETRIES)
+            may_retry = error.code == 429 or (error.code >= 500 and retry < _RETRIES)
             pause = max(pause, _seconds_asked(error.headers.get("Retry-After", "")))
         except (OSError, ValueError, http.client.HTTPException) as error:
             cause = error.reason if isinstance(error, urllib.error.URLError) else error
             fault = _unreachable(url, cause)
             logger.debug("GET %s: %s", public(url), fault.cause)
             was_cut = isinstance(cause, (ConnectionResetError, http.client.IncompleteRead))
-            may_pass = was_cut and not spill and retry < _RETRIES
-        if not may_pass or time.monotonic() + pause > deadline:
+            may_retry = was_cut and not spill and retry < _RETRIES
+        if not may_retry or time.monotonic() + pause > deadline:
             raise fault
         logger.debug("Trying again in %.2f seconds", pause)
         time.sleep(pause)
@@ -134,7 +143,7 @@ def get(
 
 
 def forbids_only_what_it_lacks(index: str) -> bool:
-    """Whether an index serves torch's page, and answers 403 for a page that no index has."""
+    """Return whether an index answers 403 for a missing page, and not for lack of credentials."""
     statuses: list[int] = []
     try:
         get(f"{index}/hatch-torch-no-such-package/", on_absence=statuses.append)
@@ -170,7 +179,7 @@ def _attempt(url: str, headers: dict[str, str], spill: IO[bytes] | None, deadlin
 
 
 def _seconds_asked(retry_after: str) -> float:
-    """The header holds a number of seconds, or a date."""
+    """Return the pause that a Retry-After header asks for, as a number of seconds or as a date."""
     if retry_after.strip().isdecimal():
         return float(retry_after)
     try:
@@ -195,19 +204,22 @@ def _unreachable(url: str, cause: object) -> IndexFailure:
 
 
 def failure(url: str, what: str, step: str = "") -> IndexFailure:
+    """Return the error for an index that did `what`, with a usual next step unless one is given."""
     step = step or "Try again later, or set HATCH_TORCH_INDEX to another mirror or to `pypi`."
     return IndexFailure(f"The index at {public(url)} {what}", step)
 
 
 def too_slow(url: str) -> IndexFailure:
+    """Return the error for a page that missed its deadline."""
     return failure(url, f"did not finish answering within {PAGE_SECONDS} seconds")
 
 
 def together(jobs: Sequence[tuple[str, Callable[[], T]]]) -> list[T]:
-    """Run one job per URL at once, under one deadline.
+    """Run jobs at once under one deadline, and return their results in order.
 
-    Sockets' timeouts do not cover name lookup or trickling headers, and an executor's threads
-    would hold up the exit, hence bare daemon threads.
+    Each job comes with its URL, for errors. A socket's timeout covers neither name lookup nor
+    headers that trickle in, and an executor's threads would delay our exit, so daemon threads are
+    used.
     """
     done: dict[int, T | Exception] = {}
 

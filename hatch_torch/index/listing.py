@@ -16,6 +16,8 @@ MAX_LINKS = 200_000
 
 
 class Link(NamedTuple):
+    """One link to a file, with what the page says about that file."""
+
     href: str
     sha256: str = ""
     sidecar: str | None = None
@@ -24,14 +26,19 @@ class Link(NamedTuple):
 
 
 class Listing(NamedTuple):
+    """The links on one page."""
+
     base: str  # what its links are relative to
     links: list[Link]
 
     def files(self) -> list[File]:
+        """Return the wheels and sdists that it links to, other than those that were yanked."""
         files = []
         for link in self.links:
             url = None if link.yanked else self._absolute(link.href)
-            file = url and parse_file(
+            if not url:
+                continue
+            file = parse_file(
                 url, sha256=link.sha256, sidecar=link.sidecar, requires_python=link.requires_python
             )
             if file:
@@ -78,14 +85,17 @@ class _Parser(HTMLParser):
 
 
 def has_too_many_links(body: bytes) -> bool:
-    """Count before parsing, since a parsed page takes many times its own size in memory."""
+    """Return whether a page exceeds the limit.
+
+    This counts without parsing, which takes much more memory.
+    """
     links = body.count(b"<a") + body.count(b"<A")
     containers = body.count(b"{") + body.count(b"[")  # a link in JSON has up to four
     return links > MAX_LINKS or containers > 4 * MAX_LINKS
 
 
 def is_cut_short(body: bytes) -> bool:
-    """Whether an HTML page stops inside a tag, or before it closes the elements that frame it."""
+    """Return whether an HTML page stops inside a tag, or leaves `<html>` and `<body>` open."""
     page = body.lower()
     is_framed = b"<html" in page or b"<body" in page
     is_closed = b"</html" in page or b"</body" in page
@@ -93,7 +103,7 @@ def is_cut_short(body: bytes) -> bool:
 
 
 def parse_html(text: str, url: str) -> Listing:
-    """Raises ValueError when it is malformed."""
+    """Parse the HTML page that was fetched from `url`. Raises ValueError if it is malformed."""
     parser = _Parser()
     try:
         # Never closed: on a page of unfinished tags, that takes quadratic time in most Pythons.
@@ -107,7 +117,7 @@ def parse_html(text: str, url: str) -> Listing:
 
 
 def parse_json(body: bytes, url: str) -> Listing:
-    """Raises ValueError when it is malformed."""
+    """Parse the JSON page that was fetched from `url`. Raises ValueError if it is malformed."""
     try:
         return Listing(url, [_json_link(entry) for entry in load_json(body).get("files", [])])
     except (AttributeError, KeyError, TypeError) as error:

@@ -24,7 +24,7 @@ _TAIL = 2**19  # which for most wheels holds the list of members, and the metada
 
 
 class RemoteFile(io.RawIOBase):
-    """Serves zipfile's reads with range requests."""
+    """A file on a server, read with range requests, so that zipfile need not download all of it."""
 
     def __init__(self, url: str, size: int) -> None:
         self.url, self.size, self.position = url, size, 0
@@ -44,7 +44,8 @@ class RemoteFile(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = 0) -> int:
-        self.position = max(0, offset + (0, self.position, self.size)[whence])
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self.position, io.SEEK_END: self.size}
+        self.position = max(0, origins[whence] + offset)
         return self.position
 
     def readinto(self, buffer: Any) -> int:
@@ -80,6 +81,10 @@ def _extract(file: File, stream: IO[bytes]) -> bytes:
 
 
 def read_metadata(file: File) -> bytes:
+    """Return a distribution's metadata, by the cheapest way that works.
+
+    The ways are the index's `.metadata` file, range requests, and a whole download.
+    """
     if path := local_path(file.url):
         with path.open("rb") as stream:
             return _extract(file, stream)
@@ -99,6 +104,7 @@ def read_metadata(file: File) -> bytes:
 
 @cache
 def requirements(file: File) -> list[Requirement]:
+    """Return a distribution's requirements. Raises IndexFailure if they cannot be read."""
     try:
         lines = BytesHeaderParser().parsebytes(read_metadata(file)).get_all("Requires-Dist", [])
         return [Requirement(str(line)) for line in lines]

@@ -30,6 +30,11 @@ _LOOKS_LIKE_A_LISTING = re.compile(rb'\.whl|\.tar\.gz|links for|"api-version"', 
 
 
 class Page(NamedTuple):
+    """One project's files on an index.
+
+    `flat` says that they came from a listing of all projects.
+    """
+
     files: list[File]
     flat: bool = False
 
@@ -74,7 +79,7 @@ def _files_at(url: str, *, must_be_a_listing: bool) -> list[File]:
 
 
 class Reader:
-    """Fetches each page once."""
+    """Reads indexes, and fetches each page only once."""
 
     def __init__(self) -> None:
         self._pages: dict[tuple[str, str], Page] = {}
@@ -82,6 +87,10 @@ class Reader:
         self.failed: dict[str, IndexFailure] = {}  # so that a dead index is waited for only once
 
     def page(self, index: str, name: str) -> Page:
+        """Return a project's files on an index.
+
+        Raises IndexFailure if the index gives no answer.
+        """
         self.prefetch([(index, name)])
         return self._pages[index, name]
 
@@ -101,23 +110,28 @@ class Reader:
 
     @property
     def saw_only_absence(self) -> bool:
+        """Whether pages were read and all were empty, as when the index's URL is wrong."""
         return bool(self._pages) and not any(page.files for page in self._pages.values())
 
     def _fetch(self, index: str, name: str) -> Page:
+        """Read a project's own page, or else look for its files in a flat listing of the index."""
         if is_single_page(index) and index not in self._flat:
             self._flat[index] = _files_at(index, must_be_a_listing=False)
         if index not in self._flat:
             if files := _files_at(f"{index}/{name}/", must_be_a_listing=True):
                 return Page([file for file in files if file.name == name])
             has_project_pages = self._pages.get((index, "torch"), Page([])).files
-            if has_project_pages or not (files := _files_at(f"{index}/", must_be_a_listing=False)):
+            if has_project_pages:
+                return Page([])
+            files = _files_at(f"{index}/", must_be_a_listing=False)
+            if not files:
                 return Page([])
             self._flat[index] = files
         return Page([file for file in self._flat[index] if file.name == name], flat=True)
 
 
 def backends_at(base: str) -> list[str]:
-    """The backends that an index's front page links to. Many mirrors have no such page."""
+    """Return the backends that an index's front page links to. Many mirrors have no such page."""
     if folder := local_path(base):
         names = [path.name for path in folder.glob("*")]
     else:

@@ -28,6 +28,8 @@ _PYTHONS = [f"3.{minor}{threading}" for minor in range(7, 31) for threading in (
 
 
 class File(NamedTuple):
+    """A wheel or an sdist."""
+
     url: str
     name: str
     version: Version  # with its local part
@@ -39,19 +41,22 @@ class File(NamedTuple):
 
     @property
     def filename(self) -> str:
+        """The last part of its URL, unquoted."""
         return unquote(self.url.rpartition("/")[2])
 
     @property
     def is_wheel(self) -> bool:
+        """Whether it is a wheel, and not an sdist."""
         return self.filename.endswith(".whl")
 
     @property
     def public(self) -> Version:
+        """Its version without the local part."""
         return Version(self.version.public)
 
     @property
     def is_amds_release(self) -> bool:
-        """AMD releases some companions under a source build's number, as 0.29.0a0+rocm10.1.0."""
+        """Whether it is a release that AMD numbers as a pre-release, like 0.29.0a0+rocm10.1.0."""
         is_for_rocm = self.backend.startswith("rocm") and is_backend(self.backend)
         is_plain_a0 = self.version.pre == ("a", 0) and not self.version.is_devrelease
         return self.name in COMPANIONS and is_for_rocm and is_plain_a0
@@ -64,23 +69,26 @@ class File(NamedTuple):
 
     @property
     def backend(self) -> str:
-        """What its local part says, which may be nothing."""
+        """The backend that its local version names, or "" if it has no local version."""
         return from_local(self.version.local or "")
 
     @property
     def pinned_url(self) -> str:
+        """Its URL with its hash, if that is known, for an installer to check."""
         return f"{self.url}#sha256={self.sha256}" if self.sha256 else self.url
 
     @property
     def pythons(self) -> frozenset[str]:
+        """The versions of Python that it supports, such as "3.12" and "3.13t"."""
         return _pythons(self.tags, self.requires_python)
 
     def floor(self, platform: str) -> Numbers | None:
-        """The oldest glibc or macOS that it runs on; None if it is for another platform."""
+        """Return the oldest glibc or macOS that it runs on, or None for another platform."""
         floors = (_floor(tag.platform, platform) for tag in self.tags)
         return min((floor for floor in floors if floor is not None), default=None)
 
     def fits(self, machine: Machine) -> bool:
+        """Return whether it can be installed on a machine's platform, system and Python."""
         floor, have = self.floor(machine.platform), system_version(machine)
         return floor is not None and (not have or have >= floor) and machine.python in self.pythons
 
@@ -88,7 +96,7 @@ class File(NamedTuple):
 def parse_file(
     url: str, *, sha256: str = "", sidecar: str | None = None, requires_python: str = ""
 ) -> File | None:
-    """None for anything but a wheel or an sdist. A wheel variant's name is neither."""
+    """Describe a file by its name. Return None unless it is an sdist or an ordinary wheel."""
     filename = unquote(url.rpartition("/")[2])
     if len(filename) > 255:
         return None
@@ -104,14 +112,17 @@ def parse_file(
 
 
 def newest_first(files: Iterable[File], machine: Machine, spec: str = "") -> list[File]:
-    """The files that fit, in an installer's order of preference."""
+    """Return the files that fit a machine and a specifier, in the order an installer prefers."""
     fitting = [file for file in files if file.fits(machine) and file.is_within(spec)]
     return sorted(fitting, key=lambda f: (f.version, f.is_wheel, f.build_number), reverse=True)
 
 
 def as_listed(build: Build, files: Sequence[File], machine: Machine) -> Build:
-    """A build with the Pythons and the system floor that its real wheels have."""
-    floors = {f: floor for f in files if (floor := f.floor(machine.platform)) is not None}
+    """Return a build with the Pythons and the oldest system that its listed wheels support."""
+    floors: dict[File, Numbers] = {}
+    for file in files:
+        if (floor := file.floor(machine.platform)) is not None:
+            floors[file] = floor
     if not floors:
         return build._replace(pythons=()).missing(f"has no wheel for {machine.platform}")
     for_this_python = [floor for file, floor in floors.items() if machine.python in file.pythons]

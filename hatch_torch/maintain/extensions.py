@@ -59,6 +59,8 @@ class Needs(NamedTuple):
 
 
 class Row(NamedTuple):
+    """One line of extensions.tsv: consecutive releases of a package that need the same."""
+
     package: str
     first: Version
     last: Version
@@ -66,6 +68,7 @@ class Row(NamedTuple):
 
     @classmethod
     def parse(cls, line: str) -> Row:
+        """Parse a line of the table."""
         package, first, last, *needs = line.rstrip("\n").split("\t")
         return cls(package, Version(first), Version(last), Needs(*needs))
 
@@ -228,6 +231,7 @@ def _refresh(args: argparse.Namespace, cache: Path) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Print the table's diff, apply it under --write, and return the exit status."""
     parser = argparse.ArgumentParser(prog="extensions", description=__doc__)
     parser.add_argument("packages", nargs="*", metavar="NAME[SPECIFIER]")
     parser.add_argument("--write", action="store_true", help="apply the diff")

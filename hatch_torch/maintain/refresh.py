@@ -40,13 +40,21 @@ def _measured(values: Iterable[object]) -> str:
 
 
 def _listed_facts(wheels: Sequence[File], platform: str) -> tuple[str, str]:
+    """Return the Pythons and the oldest system that some wheels support, as facts of a table."""
     pythons = sorted({p for wheel in wheels for p in wheel.pythons}, key=lambda p: (numbers(p), p))
     floor = min(wheel.floor(platform) or () for wheel in wheels)
-    return _measured(pythons), _measured([dotted(floor)]) if floor else "-"
+    oldest_system = _measured([dotted(floor)]) if floor else "-"
+    return _measured(pythons), oldest_system
 
 
 class Refresh:
+    """Adds one release of torch to the catalog's tables, in memory."""
+
     def __init__(self, version: str, folder: Path, wheels: Path, opened: Sequence[str]) -> None:
+        """`wheels` is a folder for downloads.
+
+        `opened` has the platforms whose wheels to inspect.
+        """
         self.version, self.wheels, self.opened = version, wheels, opened
         self.builds = Table(folder / "builds.tsv", identity=(1, 2))
         self.pypi = Table(folder / "pypi.tsv", identity=(2, 4))
@@ -54,11 +62,15 @@ class Refresh:
         self.index = TorchIndex.of(load_settings())
 
     def _ours(self, listed: Iterable[File], platform: str) -> list[File]:
+        """Return the wheels of this release for a platform."""
         wheels = (file for file in listed if file.is_wheel and str(file.public) == self.version)
         return [file for file in wheels if file.floor(platform) is not None]
 
     def _fetch(self, wheels: Sequence[File]) -> Path:
-        """Every Python's wheel has the same libraries, so any one that is at hand will do."""
+        """Return the path of one of the wheels, downloading if need be.
+
+        All Pythons' wheels have the same libraries.
+        """
         paths = [local_path(wheel.url) or self.wheels / wheel.filename for wheel in wheels]
         if found := next(filter(Path.is_file, paths), None):
             return found
@@ -75,7 +87,9 @@ class Refresh:
         before = before or self.builds.carried(
             self.version, lambda row: device_of(row[1]) == device and row[2] == platform
         )
-        code = before[6:] if before else ["/?" if device in ("cuda", "rocm") else "-", "-", "-"]
+        # The last three columns: compiled code, PTX, and targets that are known to fail.
+        unknown = "/?" if device in ("cuda", "rocm") else "-"
+        code = before[6:] if before else [unknown, "-", "-"]
         if device == "cuda" and platform in self.opened:
             found = inspect(self._fetch(wheels))
             code[:2] = _measured(found.main("sass")), _measured(found.main("ptx"))
@@ -83,6 +97,7 @@ class Refresh:
         self.builds.put([self.version, backend, platform, "yes/m", *facts, *code])
 
     def from_pypi(self, url: str) -> None:
+        """Add the release's default builds and its companions, from the default index."""
         listed = self.index.reader.page(url, "torch").files
         for platform in PLATFORMS:
             by_floor: dict[Numbers | None, list[File]] = defaultdict(list)
@@ -122,6 +137,7 @@ class Refresh:
         self.companions.put([self.version, *row[1:]])
 
     def from_index(self) -> None:
+        """Add the release's build on each backend of the PyTorch index."""
         backends = {row[1] for row in self.builds.rows} | set(self.index.advertised)
         self.index.prefetch(backends, ["torch"], "linux")
         for backend in sorted(backends):
@@ -134,7 +150,7 @@ class Refresh:
 
 
 def default_index() -> str:
-    """Whatever pip would use here."""
+    """Return the URL of pip's default index."""
     command = [sys.executable, "-m", "pip", "download", "--help", "--isolated"]
     text = processes.capture(command, seconds=60).stdout
     found = re.search(r"Index\s+\(default\s+([^)]+)\)", text)
@@ -165,6 +181,7 @@ def _refresh(args: argparse.Namespace, scratch: str) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Print the tables' diff, apply it under --write, and return the exit status."""
     parser = argparse.ArgumentParser(prog="refresh", description=__doc__)
     parser.add_argument("version")
     parser.add_argument("--write", action="store_true", help="apply the diff")

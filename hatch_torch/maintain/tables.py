@@ -20,10 +20,13 @@ def note_as_read(folder: Path, subject: str) -> None:
 
 
 def _strength(fact: str) -> int:
+    """Rank a fact by how well it is known. Higher is better."""
     return -list(STANDINGS).index(fact[-1]) if fact[-2:-1] == "/" else 0
 
 
 class Table:
+    """A table of the catalog whose first column is a release of torch."""
+
     def __init__(self, path: Path, identity: Sequence[int]) -> None:
         """`identity` is the columns that, with the version, tell rows apart."""
         self.path, self._identity = path, (0, *identity)
@@ -33,12 +36,17 @@ class Table:
         self.touched = False
 
     def carried(self, version: str, wanted: Callable[[list[str]], bool]) -> list[str] | None:
-        """The nearest earlier release's row, with every fact marked as inferred."""
+        """Return the newest earlier row that is `wanted`, with its facts marked as inferred."""
         older = [row for row in self.rows if release(row[0]) < release(version) and wanted(row)]
         row = max(older, key=lambda row: (release(row[0]), toolkit(row[1])), default=None)
         return row and [re.sub("/[mur]$", "/i", fact) for fact in row]
 
     def put(self, new: list[str]) -> None:
+        """Add a row, or merge it into its existing one.
+
+        An old fact stays unless the new one is measured or better known.
+        """
+
         def key(row: list[str]) -> list[str]:
             return [row[column].partition("/")[0] for column in self._identity]
 
@@ -50,7 +58,9 @@ class Table:
                     for old, fact in zip(row, new, strict=True)
                 ]
                 return
-        self.rows.insert(sum(release(row[0]) <= release(new[0]) for row in self.rows), new)
+        position = sum(release(row[0]) <= release(new[0]) for row in self.rows)  # in release order
+        self.rows.insert(position, new)
 
     def text(self) -> str:
+        """Return the table as its file should hold it."""
         return "".join(f"{line}\n" for line in (*self._header, *map("\t".join, self.rows)))

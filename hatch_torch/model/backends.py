@@ -12,10 +12,12 @@ PATTERN = r"cpu|xpu|cu\d{2,3}|rocm\d+\.\d+(?:\.\d+)?"
 
 
 def is_backend(name: str) -> bool:
+    """Return whether a name has the form of a backend, whether or not that one exists."""
     return name == "mps" or bool(re.fullmatch(PATTERN, name))
 
 
 def device_of(backend: str) -> str:
+    """Return a backend's kind of device: cpu, cuda, rocm, xpu or mps."""
     if backend.startswith("cu"):
         return "cuda"
     return "rocm" if backend.startswith("rocm") else backend
@@ -23,13 +25,13 @@ def device_of(backend: str) -> str:
 
 @cache
 def toolkit(backend: str) -> Numbers:
-    """(12, 6) for cu126, (7, 14) for rocm7.14, and () for the rest."""
+    """Return a backend's version: (12, 6) for cu126, (7, 14) for rocm7.14, and () for cpu."""
     parts = numbers(backend)
     return divmod(parts[0], 10) if parts and backend.startswith("cu") else parts
 
 
 def from_local(local: str) -> str:
-    """The backend of a version's local part. AMD writes rocm10.0 as +rocm10.0.0."""
+    """Return the backend for a version's local part. AMD writes rocm10.0 as +rocm10.0.0."""
     return re.sub(r"^(rocm\d+\.\d+)\.0$", r"\1", local)
 
 
@@ -40,13 +42,14 @@ def pinned_in(spec: str) -> str | None:
 
 
 def in_url(url: str) -> str | None:
-    """The backend that an index URL's path names, if any."""
+    """Return the backend that an index URL's path names, if any."""
     path = url.partition("://")[2].partition("/")[2]
     found = re.findall(rf"(?<![a-z0-9])(?:{PATTERN})(?![a-z0-9])", path)
     return found[-1] if found else None
 
 
 def cuda_major(backend: str) -> int | None:
+    """Return the major version of a CUDA backend, or None for any other."""
     return toolkit(backend)[0] if re.fullmatch(r"cu\d{2,3}", backend) else None
 
 
@@ -69,9 +72,10 @@ def torch_named_in(local: str) -> str | None:
 
 
 def named_in(version: str, index: str | None = None) -> str | None:
-    """The CUDA backend that a wheel's local version names, or any that its index's URL does.
+    """Return the CUDA backend in a wheel's local version, or else any backend in its index's URL.
 
-    Publishers write +cu128, +cu.12.8.torch.2.11, +pt28cu128 and +cu12torch2.8, which says only 12.
+    Publishers write +cu128, +cu.12.8.torch.2.11, +pt28cu128 and +cu12torch2.8. The last names no
+    minor version, and gives cu120.
     """
     found = re.search(r"(?:\+|%2[Bb])[\w.]*?cu\.?(\d\d)\.?(\d)?", version)
     if found:

@@ -11,6 +11,8 @@ FORMAT = 1
 
 
 class Gpu(NamedTuple):
+    """One GPU. `arch` is a compute capability such as "8.6", or a gfx target, if it is known."""
+
     vendor: str
     name: str
     pci_id: str | None = None
@@ -23,6 +25,8 @@ class Gpu(NamedTuple):
 
 
 class Machine(NamedTuple):
+    """The system, Python, GPUs and driver that a build is chosen for."""
+
     os: str
     arch: str
     python: str
@@ -38,6 +42,7 @@ class Machine(NamedTuple):
 
     @property
     def platform(self) -> str:
+        """The system and the processor, as in "linux-x86_64"."""
         return f"{self.os}-{self.arch}"
 
     def __str__(self) -> str:
@@ -54,18 +59,20 @@ class Machine(NamedTuple):
         return ", ".join(filter(None, parts))
 
     def with_problem(self, problem: Problem, *, hides_gpus: bool = False) -> Machine:
+        """Return a copy with one more problem. `hides_gpus` says that it may hide a GPU."""
         return self._replace(
             problems=tuple(dict.fromkeys((*self.problems, str(problem)))),
             gpus_hidden=self.gpus_hidden or hides_gpus,
         )
 
     def to_json(self) -> dict[str, Any]:
+        """Return the contents of a Machine file."""
         data = {key: value for key, value in self._asdict().items() if value not in (None, ())}
         data.pop("gpus", None)
         return {"format": FORMAT, **data, "gpus": [gpu._asdict() for gpu in self.gpus]}
 
 
 def inventory(machine: Machine) -> list[str]:
-    """Its GPUs in words, with like ones counted."""
+    """Return a line for each model of GPU, as in "2 x H100 (compute capability 9.0)"."""
     counts = Counter(machine.gpus)
     return [f"{count} x {gpu}" if count > 1 else str(gpu) for gpu, count in counts.items()]

@@ -1,4 +1,4 @@
-"""Reading a Machine from its JSON, with a clear word on each mistake."""
+"""Read a Machine from its JSON, with a clear message for each mistake."""
 
 from __future__ import annotations
 
@@ -38,6 +38,10 @@ _GPU: _Rules = {
 
 
 def _fields(data: Any, rules: _Rules, required: tuple[str, ...], where: str) -> dict[str, Any]:
+    """Check a JSON object against the rules, and return its normalized values.
+
+    `where` is its path, for messages.
+    """
     if not isinstance(data, dict):
         raise ValueError(f"{where.rstrip('.') or 'it'} must be a JSON object")
     fields = {}
@@ -73,7 +77,7 @@ def _gpu(data: Any, where: str) -> Gpu:
 
 
 def from_json(data: Any) -> Machine:
-    """Raises ValueError, naming the key at fault."""
+    """Return the Machine that parsed JSON describes. Raises ValueError, naming the wrong key."""
     if isinstance(data, dict):
         data = dict(data)
         if (found := data.pop("format", FORMAT)) != FORMAT:
@@ -86,6 +90,7 @@ def from_json(data: Any) -> Machine:
 
 
 def read_machine(path: PathLike) -> Machine:
+    """Read a Machine file. Raises HatchTorchError if it is malformed."""
     try:
         return from_json(parse_json(read_bytes(path)))
     except (ValueError, RecursionError) as error:

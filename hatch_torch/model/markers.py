@@ -22,7 +22,7 @@ _MARKERS = {
 
 
 def environment(platform: str, python: str) -> dict[str, str]:
-    """The values against which a marker is evaluated for another machine."""
+    """Return the values with which to evaluate a marker for a platform and a Python."""
     system, _, arch = platform.partition("-")
     sys_platform, platform_system, os_name = _SYSTEMS.get(system, (system, system, "posix"))
     version = python.rstrip("t")
@@ -37,18 +37,23 @@ def environment(platform: str, python: str) -> dict[str, str]:
 
 
 def of_platform(platform: str) -> str:
+    """Return the marker for one platform, such as "linux-x86_64"."""
     return _MARKERS[platform]
 
 
 def of_platforms(platforms: Collection[str]) -> str:
-    """Return a marker for these platforms, by their system alone where all of its are there."""
+    """Return a marker for these platforms.
+
+    A system whose every platform is among them gets one short term.
+    """
     terms: list[str] = []
     for system, (sys_platform, _, _) in _SYSTEMS.items():
         own = [platform for platform in _MARKERS if platform.startswith(system)]
         wanted = [platform for platform in own if platform in platforms]
-        terms += (
-            [f"sys_platform == '{sys_platform}'"] if wanted == own else map(of_platform, wanted)
-        )
+        if wanted == own:
+            terms.append(f"sys_platform == '{sys_platform}'")
+        else:
+            terms += map(of_platform, wanted)
     return any_of(*terms)
 
 
@@ -71,7 +76,10 @@ def any_of(*markers: str) -> str:
 
 
 def of_pythons(oldest: int, newest: int, allowed: Collection[int]) -> str:
-    """Return a marker for a run of minor versions, without a bound that excludes none allowed."""
+    """Return a marker for a range of minor versions of Python.
+
+    A bound is left out if it excludes none of those that are `allowed`.
+    """
     lower = f"python_full_version >= '3.{oldest}'" if oldest > min(allowed) else ""
     upper = f"python_full_version < '3.{newest + 1}'" if newest < max(allowed) else ""
     return all_of(lower, upper)

@@ -1,4 +1,4 @@
-"""Requirements on the members of the stack."""
+"""Requirements on torch and its companions, which together are called the stack."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from hatch_torch.model.versions import intersect, some_version
 
 
 def name_of(requirement: object) -> str:
-    """The normalized name that a requirement starts with. "" for anything else in an array."""
+    """Return the normalized name that a requirement starts with, or "" if it is no requirement."""
     found = re.match(r"\s*([\w.-]+)", requirement) if isinstance(requirement, str) else None
     return canonicalize_name(found[1]) if found else ""
 
@@ -38,6 +38,7 @@ class Need(NamedTuple):
         return f"({self.marker}) and {extra}" if self.marker else extra
 
     def applies(self, machine: Machine) -> bool:
+        """Return whether its marker holds on a machine, with its own extra installed."""
         if not self.marker:
             return True
         from packaging.markers import Marker  # slow to import
@@ -47,7 +48,10 @@ class Need(NamedTuple):
 
 
 def merged_specs(needs: Iterable[Need]) -> dict[str, str]:
-    """Each name's specifier with all of `needs` in force. Of two that conflict, the first wins."""
+    """Return one specifier for each name, which meets all of `needs`.
+
+    Of two that conflict, the first wins.
+    """
     merged: dict[str, str] = {}
     for need in needs:
         narrower = intersect(merged.get(need.name, ""), need.spec)

@@ -1,4 +1,4 @@
-"""Why a GPU is unusable or out of sight now. A Machine carries these as text."""
+"""Reasons why a GPU cannot be used or seen now. A Machine stores them as text."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Problem(NamedTuple):
+    """What is wrong with a GPU or its driver, and the step that would fix it."""
+
     cause: str
     step: str
     not_passed_in: bool = False  # the host has the GPU, and this container was not given it
@@ -24,7 +26,7 @@ def _known(cause: str, step: str, *, not_passed_in: bool = False) -> Problem:
 
 
 def from_text(text: str) -> Problem:
-    """The problem that a Machine's text stands for. A Machine file may hold any text."""
+    """Return the problem that a Machine's text stands for. A Machine file may hold any text."""
     return _KNOWN.get(text, Problem(text, "Resolve that on the host."))
 
 
@@ -89,5 +91,5 @@ _ON_WINDOWS = {
 
 
 def on_windows(problem: Problem) -> Problem:
-    """The same problem in Windows' terms. Under WSL2, too, the driver is Windows' own."""
+    """Return the same problem in Windows' terms. Under WSL2, too, the driver is Windows' own."""
     return _ON_WINDOWS.get(problem, problem)

@@ -1,4 +1,4 @@
-"""What was chosen, stored in the installed project's dist-info."""
+"""The record of a choice, which is stored in an installed package's dist-info."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ FILENAME = "hatch-torch.json"  # under extra_metadata/
 
 
 class Record(NamedTuple):
+    """What an install chose and why, so that `verify-torch` can tell what has changed since."""
+
     machine: Machine
     backend: str | None = None  # None when nothing was chosen
     torch: str | None = None
@@ -31,18 +33,19 @@ class Record(NamedTuple):
     uv_project: str | None = None  # the folder to run `uv sync` in
 
     def with_choice(self, choice: Choice) -> Record:
-        return self._replace(
-            **{key: getattr(choice, key) for key in choice._fields if key in self._fields}
-        )
+        """Return a copy with the fields that a Choice also has taken from that Choice."""
+        shared = {key: getattr(choice, key) for key in choice._fields if key in self._fields}
+        return self._replace(**shared)
 
     def dumps(self) -> str:
+        """Return the record as the JSON that `loads` reads."""
         data = {"format": FORMAT, **self._asdict(), "machine": self.machine.to_json()}
         data["index"] = data.pop("index_url")
         return json.dumps(data, indent=1) + "\n"
 
 
 def loads(text: bytes | str) -> Record:
-    """Raises ValueError when it is damaged or too new."""
+    """Parse a record. Raises ValueError if it is damaged or too new."""
     data = parse_json(text)
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise ValueError(f"it is not format {FORMAT}")

@@ -11,6 +11,8 @@ PYPI = "pypi"  # in place of a URL: the installer's default index, wherever that
 
 
 class Choice(NamedTuple):
+    """The build of torch that was chosen for a machine, with the reasons."""
+
     backend: str
     torch: str  # the newest fitting version, with no local part
     index_url: str  # or "pypi", for the installer's default index
@@ -25,9 +27,11 @@ class Choice(NamedTuple):
 
     @property
     def label(self) -> str:
+        """The release and the backend, as in "2.14.1+cu126"."""
         return f"{self.torch}+{self.backend}"
 
     def to_json(self) -> dict[str, Any]:
+        """Return the fields that `--json` prints."""
         return {
             "backend": self.backend,
             "torch": self.torch,
@@ -40,13 +44,17 @@ class Choice(NamedTuple):
         }
 
     def because(self, *reasons: str) -> Choice:
+        """Return a copy with more reasons at the end."""
         return self._replace(reasons=(*self.reasons, *reasons))
 
     def warn(self, *warnings: str) -> Choice:
+        """Return a copy with more warnings at the start, and no duplicates."""
         return self._replace(warnings=tuple(dict.fromkeys((*warnings, *self.warnings))))
 
 
 class Check(NamedTuple):
+    """One line of a report: what was checked, what was found, and what to do about it."""
+
     id: str
     status: Status
     detail: str
@@ -54,14 +62,18 @@ class Check(NamedTuple):
 
 
 class Report(NamedTuple):
+    """The outcome of checking an environment."""
+
     verdict: str
     checks: tuple[Check, ...]
 
     @property
     def ok(self) -> bool:
+        """Whether no check failed. Warnings do not count."""
         return all(check.status != "fail" for check in self.checks)
 
     def to_json(self) -> dict[str, Any]:
+        """Return the object that `verify-torch --json` prints."""
         checks = [check._asdict() for check in self.checks]
         return {"ok": self.ok, "verdict": self.verdict, "checks": checks}
 

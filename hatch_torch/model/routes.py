@@ -9,10 +9,13 @@ from hatch_torch.model.versions import numbers
 
 
 def is_single_page(url: str) -> bool:
+    """Return whether a URL names one HTML page of files, and not the root of an index."""
     return url.endswith((".html", ".htm"))
 
 
 class Index(NamedTuple):
+    """A place that lists wheels."""
+
     url: str  # with no trailing slash
     flat: bool = False  # one listing of files, and no page for each project
 
@@ -30,14 +33,16 @@ class Slot(NamedTuple):
 
     @classmethod
     def of(cls, machine: Machine) -> Slot:
+        """Return a machine's platform and Python."""
         return cls(machine.platform, numbers(machine.python)[1])
 
     @property
     def python(self) -> str:
+        """The version of Python, as in "3.12"."""
         return f"3.{self.minor}"
 
     @property
     def bare_machine(self) -> Machine:
-        """All that is known of a teammate's machine."""
+        """A Machine with this platform and Python, and no GPU or other detail."""
         system, _, arch = self.platform.partition("-")
         return Machine(system, arch, self.python)

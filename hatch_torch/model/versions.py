@@ -17,28 +17,34 @@ _DOTTED = re.compile(r"\d+(?:\.\d+)*")
 
 @cache
 def numbers(text: str) -> Numbers:
-    """The first dotted number in a text: (2, 35) for 'glibc 2.35', and () if there is none."""
+    """Return the first dotted number in a text: (2, 35) for "glibc 2.35", or () if it has none."""
     found = _DOTTED.search(text)
     return tuple(map(int, found[0].split("."))) if found else ()
 
 
 def dotted(parts: Numbers) -> str:
+    """Return numbers joined by dots: "2.35" for (2, 35)."""
     return ".".join(map(str, parts))
 
 
 @cache
 def release(text: str) -> Version:
-    """The release that a version belongs to, even a vendor's '2.0.0.nv23.05', which is invalid."""
+    """Return the release that a version belongs to.
+
+    This accepts a vendor's "2.0.0.nv23.05", which is not a valid version.
+    """
     return Version(dotted(numbers(text)) or "0")
 
 
 def span(versions: Iterable[Version]) -> str:
+    """Describe some versions by the oldest and the newest, as in "2.4.0 to 2.6.0"."""
     ordered = sorted(set(versions))
     return str(ordered[0]) if len(ordered) == 1 else f"{ordered[0]} to {ordered[-1]}"
 
 
 @cache
 def specifier(text: str) -> SpecifierSet:
+    """Parse a version specifier. Raises HatchTorchError if it is malformed."""
     try:
         return SpecifierSet(text)
     except InvalidSpecifier:
@@ -48,7 +54,7 @@ def specifier(text: str) -> SpecifierSet:
 
 
 def typed_specifier(text: str) -> str:
-    """A specifier as people type it: 'torch>=2.4', '2.6.0' and '2.6' all work."""
+    """Return a specifier for what a person typed. "torch>=2.4", "2.6.0" and "2.6" all work."""
     text = text.strip().lower().removeprefix("torch").strip()
     if _DOTTED.match(text):
         text = f"=={text}.*" if re.fullmatch(r"\d+(\.\d+)?", text) else f"=={text}"
@@ -56,11 +62,13 @@ def typed_specifier(text: str) -> str:
 
 
 def without_local(text: str) -> str:
+    """Remove each local part, such as "+cu126", from a version or a requirement."""
     return re.sub(r"\+[A-Za-z0-9._]+", "", text)
 
 
 @cache
 def allows(spec: str, version: Version | str) -> bool:
+    """Return whether a specifier allows a version, even a pre-release. An empty one allows all."""
     try:
         return not spec or specifier(spec).contains(version, prereleases=True)
     except InvalidVersion:  # newer releases of packaging answer False by themselves
@@ -68,13 +76,16 @@ def allows(spec: str, version: Version | str) -> bool:
 
 
 def intersect(*specs: str) -> str:
-    """What all of the specifiers allow, in one spelling, since it is compared with a lock's."""
+    """Return a specifier for what all of these allow.
+
+    Its clauses are sorted, so that it can be compared with a lock's.
+    """
     clauses = {clause.replace(" ", "") for spec in specs for clause in spec.split(",")}
     return ",".join(sorted(clauses - {""}))
 
 
 def tightest(spec: str) -> str:
-    """The same specifier, without the bounds that others imply."""
+    """Return the same specifier without the bounds that its other bounds imply."""
     clauses = set(specifier(spec))
     exact = exact_version(spec)
     if exact and allows(spec, exact):
@@ -88,7 +99,7 @@ def tightest(spec: str) -> str:
 
 
 def exact_version(spec: str) -> Version | None:
-    """The one release that a specifier pins, if it pins one."""
+    """Return the one release that a specifier pins, if it pins one."""
     for clause in specifier(spec):
         if clause.operator == "==" and not clause.version.endswith("*"):
             return Version(clause.version)
@@ -97,12 +108,15 @@ def exact_version(spec: str) -> Version | None:
 
 @cache
 def some_version(spec: str) -> Version | None:
-    """A version that a specifier allows, or None if it contradicts itself."""
+    """Return any version that a specifier allows, or None if it contradicts itself."""
     return next((version for version in _near_the_bounds(spec) if allows(spec, version)), None)
 
 
 def _near_the_bounds(spec: str) -> Iterator[Version]:
-    """If any version fits a specifier, one does that it names, or that lies just above one."""
+    """Yield each version that a specifier names, and those just above it.
+
+    If any version fits, one of these does.
+    """
     named = []
     for text in sorted(clause.version.removesuffix(".*") for clause in specifier(spec)):
         try:

@@ -1,8 +1,8 @@
-"""Finding out what machine this is.
+"""Detect this machine's system and GPUs.
 
-The order on Linux: plain files (PCI devices, the NVIDIA module's version, KFD, Jetson's release
-file), less the cards that this process cannot use, then NVML and nvidia-smi for what those
-cannot tell, then signs of GPUs out of sight.
+On Linux, files come first: PCI devices, the NVIDIA module's version, AMD's KFD and Jetson's release
+file. The cards that this process cannot use are then dropped. NVML and nvidia-smi fill any gaps,
+and the last step looks for signs of GPUs that cannot be seen.
 """
 
 from __future__ import annotations
@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def probe(system: System | None = None) -> Machine:
+    """Return the Machine that a System describes, which by default is the real one."""
     system = system or System()
     fill_in = {"macos": probe_macos, "windows": probe_windows}.get(system.os, probe_linux)
     machine = fill_in(system, Machine(system.os, system.arch, system.python))

@@ -39,7 +39,7 @@ _PUBLIC_FOLDER = re.compile(
 
 
 class Recorder(System):
-    """Passes each question on to another System, and notes what may be shown of the answer."""
+    """A System that passes each question to another, and records the public part of the answer."""
 
     def __init__(self, system: System) -> None:
         self.os, self.arch, self.python = system.os, system.arch, system.python
@@ -59,7 +59,7 @@ class Recorder(System):
         return list(filter(None, self.env.get(variable, "").split(self._separator)))
 
     def _alias(self, folder: str) -> str:
-        """A folder that the user chose may hold a name."""
+        """Return a name to show for a folder, since one that the user chose may be private."""
         if _PUBLIC_FOLDER.fullmatch(folder):
             return folder
         ending = "/compat" if "compat" in folder else ""
@@ -149,14 +149,14 @@ class Recorder(System):
         variables |= {name: "set" for name in hidden.SIGNS if name in self.env}
         if hidden.names_gpus(self):
             variables["NVIDIA_VISIBLE_DEVICES"] = "all"
-        fruitful = {path.rpartition("/")[0] for path in self._files}
+        with_files = {path.rpartition("/")[0] for path in self._files}
         for name in _FOLDER_LISTS:
             folders = dict.fromkeys(map(self._alias, self._folders(name)))
-            variables[name] = self._separator.join(f for f in folders if f in fruitful)
+            variables[name] = self._separator.join(f for f in folders if f in with_files)
         return {name: value for name, value in variables.items() if value or name == "PATH"}
 
     def _pci_table(self) -> dict[str, str]:
-        """With the devices that the probe passed over, since that may be the mistake."""
+        """List the PCI devices that may be GPUs, even any that the probe wrongly passed over."""
         table = {}
         for address in self._system.listdir(pci.ROOT) if self.os == "linux" else ():
             folder = f"{pci.ROOT}/{address}"
@@ -167,6 +167,7 @@ class Recorder(System):
         return table
 
     def recording(self) -> dict[str, Any]:
+        """Return all that was recorded, as the tables of a capture file."""
         tables = {
             "denied": self._denied,
             "env": self._variables(),
@@ -180,12 +181,12 @@ class Recorder(System):
 
 
 def _public_adapter(adapter: dict[str, str]) -> dict[str, str]:
-    """The end of a device's id stands for this very card."""
+    """Return an adapter without the end of its id, which identifies the individual card."""
     model = re.match(r"\w*(\\VEN_[\w&]+)?", str(adapter.get("PNPDeviceID")), re.IGNORECASE)
     kept = {key: str(adapter[key]) for key in ("Name", "DriverVersion") if adapter.get(key)}
     return {"PNPDeviceID": model[0] if model else "", **kept}
 
 
 def _public_output(output: str) -> str:
-    """NVIDIA's rows and errors, but no traceback with its paths."""
+    """Keep the rows and errors of NVIDIA's tools, and drop any traceback with its paths."""
     return redacted("".join(_KEPT_OF_OUTPUT.findall(output)))

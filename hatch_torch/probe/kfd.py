@@ -13,11 +13,14 @@ ROOT = "/sys/class/kfd/kfd/topology/nodes"
 
 
 class Node(NamedTuple):
+    """A GPU that AMD's kernel driver knows, with the device file that gives access to it."""
+
     gpu: Gpu
     render_node: str
 
 
 def parse_node(text: str) -> Node | None:
+    """Parse a node's properties. Return None if it is no AMD GPU, as with the CPU's node."""
     values = {key: int(value) for key, value in re.findall(r"(?m)^(\w+) ([0-9]{1,9})\s*$", text)}
     if values.get("vendor_id") != 0x1002 or not values.get("simd_count"):
         return None
@@ -31,6 +34,6 @@ def parse_node(text: str) -> Node | None:
 
 
 def nodes(system: System) -> list[Node]:
-    """A node that the device cgroup denies cannot be read, and is passed over."""
+    """Return the GPUs' nodes. One that the device cgroup denies cannot be read, and is left out."""
     texts = (system.read(f"{ROOT}/{name}/properties") or "" for name in system.listdir(ROOT))
     return [node for node in map(parse_node, texts) if node]

@@ -31,6 +31,7 @@ class _Other(NamedTuple):
 
 
 def find(system: System) -> str | None:
+    """Return the path of the libcuda that the loader would find first, if there is one."""
     folders = system.env.get("LD_LIBRARY_PATH", "").split(":")
     for name in system.listdir(LOADER_CONFIG):
         if re.fullmatch(r".*compat.*\.conf", name):  # the container toolkit's, named to come first
@@ -52,12 +53,16 @@ def _other_than_the_modules(system: System, machine: Machine) -> _Other | None:
 
 
 def awaits_a_reboot(system: System, machine: Machine) -> bool:
+    """Return whether libcuda and the loaded kernel module differ, as after a driver's upgrade."""
     other = _other_than_the_modules(system, machine)
     return other is not None and not other.is_compat
 
 
 def with_compat(system: System, machine: Machine) -> Machine:
-    """Where a compat library works, its version is the driver's for all that CUDA can tell."""
+    """Return the machine as cuda-compat makes it, if that library comes first.
+
+    Where it works, its version counts as the driver's. Where it cannot, it is a problem.
+    """
     other = _other_than_the_modules(system, machine)
     if other is None or not other.is_compat:
         return machine

@@ -21,6 +21,7 @@ _TEGRA = {
 
 
 def probe_linux(system: System, machine: Machine) -> Machine:
+    """Return the machine with its libc, GPUs, driver and problems filled in."""
     kernel = (system.read("/proc/sys/kernel/osrelease") or "").lower()
     cards = pci.cards(system)
     # A card bound to vfio belongs to a virtual machine.
@@ -31,7 +32,9 @@ def probe_linux(system: System, machine: Machine) -> Machine:
         gpus=tuple(card.gpu for card in ours),
         nvidia_driver=_module_version(system),
     )
-    machine = on_the_host = _with_kfd_targets(system, _jetson(system, machine, kernel))
+    machine = _jetson(system, machine, kernel)
+    machine = _with_kfd_targets(system, machine)
+    on_the_host = machine  # with the cards that this process may not use
     if not machine.jetson_l4t:
         machine = usable.narrow(system, machine, ours)
     machine = _amd(system, machine)
@@ -53,7 +56,10 @@ def _libc(system: System) -> str | None:
 
 
 def _module_version(system: System) -> str | None:
-    """`550.144.03`, or `NVRM version: NVIDIA UNIX x86_64 Kernel Module  550.90.07  Fri May ...`."""
+    """Return the version of the NVIDIA kernel module, if it is loaded.
+
+    The files say `550.144.03`, or `NVRM version: NVIDIA UNIX x86_64 Kernel Module 550.90.07 ...`.
+    """
     for path in ("/sys/module/nvidia/version", "/proc/driver/nvidia/version"):
         if found := re.search(nvidia.VERSION, (system.read(path) or "").partition("\n")[0]):
             return found[0]
@@ -61,7 +67,11 @@ def _module_version(system: System) -> str | None:
 
 
 def _jetson(system: System, machine: Machine, kernel: str) -> Machine:
-    """`# R36 (release), REVISION: 4.3, GCID: ...`. A container may have only the kernel's name."""
+    """Fill in a Jetson's release and GPU, and leave any other machine as it is.
+
+    The release file says `# R36 (release), REVISION: 4.3, GCID: ...`. A container may lack it, and
+    then the kernel's version must do.
+    """
     text = system.read("/etc/nv_tegra_release") or ""
     if found := re.search(r"R([0-9]{1,3}) \(release\), REVISION: ([0-9]{1,3})", text):
         l4t = f"{found[1]}.{found[2]}"
@@ -77,6 +87,7 @@ def _jetson(system: System, machine: Machine, kernel: str) -> Machine:
 
 
 def _with_kfd_targets(system: System, machine: Machine) -> Machine:
+    """Take AMD's GPUs from its kernel driver, which knows their targets better than our table."""
     measured = {node.gpu.pci_id: node.gpu for node in kfd.nodes(system)}
     gpus = [measured.get(gpu.pci_id, gpu) for gpu in machine.gpus]
     gpus += [gpu for gpu in measured.values() if gpu not in gpus]
@@ -84,6 +95,7 @@ def _with_kfd_targets(system: System, machine: Machine) -> Machine:
 
 
 def _amd(system: System, machine: Machine) -> Machine:
+    """Add a problem if there is an AMD card that ROCm cannot reach."""
     has_a_card = any(gpu.vendor == "amd" and not gpu.integrated for gpu in machine.gpus)
     if not has_a_card or system.exists("/dev/kfd"):
         return machine
@@ -93,7 +105,10 @@ def _amd(system: System, machine: Machine) -> Machine:
 
 
 def _nvidia(system: System, machine: Machine, cards: list[pci.Card], *, sees_pci: bool) -> Machine:
-    """Go by the files where they tell enough, since asking the driver is slow and may hang."""
+    """Complete the facts about NVIDIA's cards.
+
+    The driver is asked only if the files tell too little, since it is slow and may hang.
+    """
     gpus = nvidia.gpus_of(machine)
     if problem := _unreachable_driver(system, machine, cards):
         return machine.with_problem(problem, hides_gpus=problem.not_passed_in or not gpus)
@@ -105,7 +120,7 @@ def _nvidia(system: System, machine: Machine, cards: list[pci.Card], *, sees_pci
 
 
 def _unseen_nvidia(system: System, machine: Machine, *, sees_pci: bool) -> Machine:
-    """WSL2 and some sandboxes have a driver but no PCI view."""
+    """Look for NVIDIA cards that PCI does not show, as under WSL2 and some sandboxes."""
     driver_runs = machine.nvidia_driver or system.exists("/dev/nvidiactl")
     may_have_one = not sees_pci and (libcuda.find(system) or system.which("nvidia-smi"))
     if not driver_runs and not may_have_one:
@@ -119,11 +134,12 @@ def _unseen_nvidia(system: System, machine: Machine, *, sees_pci: bool) -> Machi
 
 
 def _windows_lends_a_driver(system: System) -> bool:
-    """A container gets the same library in its own system folder."""
+    """Return whether WSL2 may have Windows' libcuda, which a container gets in another folder."""
     return system.exists(f"{libcuda.WSL_FOLDER}/libcuda.so.1") or hidden.in_container(system)
 
 
 def _unreachable_driver(system: System, machine: Machine, cards: list[pci.Card]) -> Problem | None:
+    """Return why NVIDIA's driver cannot be used, if the files alone show that."""
     drivers = {card.driver for card in cards}
     if "nouveau" in drivers and "nvidia" not in drivers:
         return problems.NOUVEAU

@@ -8,7 +8,10 @@ from hatch_torch.probe.system import System
 
 
 def _from_kernel(darwin: str) -> str | None:
-    """Darwin 20 to 24 are macOS 11 to 15. From Darwin 25 on, macOS is one ahead."""
+    """Return the macOS version for a kernel's.
+
+    Darwin 20 to 24 are macOS 11 to 15, and 25 is macOS 26.
+    """
     major = numbers(darwin)[0] if numbers(darwin) else 0
     if major < 20:
         return None
@@ -16,6 +19,7 @@ def _from_kernel(darwin: str) -> str | None:
 
 
 def probe_macos(system: System, machine: Machine) -> Machine:
+    """Return the machine with its macOS version, Rosetta and Apple GPU filled in."""
     version = system.sysctl("kern.osproductversion")
     if version in (None, "10.16"):  # the alias that old programs are given for 11 and later
         version = _from_kernel(system.sysctl("kern.osrelease") or "")

@@ -12,7 +12,10 @@ _NUMERIC = ("sysctl.proc_translated", "hw.optional.arm64")
 
 
 def sysctl(name: str) -> str | None:
-    """In this process, since the answer about Rosetta is per process."""
+    """Return a value from macOS's kernel, or None.
+
+    It is asked in this process, since Rosetta applies to each process apart.
+    """
     buffer = ctypes.create_string_buffer(256)
     size = ctypes.c_size_t(len(buffer))
     call = ctypes.CDLL(None).sysctlbyname
@@ -24,7 +27,10 @@ def sysctl(name: str) -> str | None:
 
 
 def display_adapters() -> list[dict[str, str]] | None:
-    """Windows' present adapters. The registry alone also remembers removed ones."""
+    """Return Windows' present display adapters, or None if they cannot be listed.
+
+    The device manager is asked, since the registry also remembers adapters that were removed.
+    """
     if sys.platform != "win32":
         return None
     import winreg

@@ -29,21 +29,28 @@ _ROW = re.compile(
 
 
 class Answer(NamedTuple):
+    """What NVIDIA's tools reported, or why they could not."""
+
     gpus: tuple[Gpu, ...] = ()
     driver: str | None = None
     problem: Problem | None = None
 
 
 def gpus_of(machine: Machine) -> list[Gpu]:
+    """Return a machine's NVIDIA GPUs."""
     return [gpu for gpu in machine.gpus if gpu.vendor == "nvidia"]
 
 
 def is_fully_known(machine: Machine) -> bool:
+    """Return whether the driver's version and every NVIDIA card's architecture are known."""
     return bool(machine.nvidia_driver) and all(gpu.arch for gpu in gpus_of(machine))
 
 
 def parse_rows(output: str) -> Answer:
-    """Rows like `NVIDIA GeForce RTX 3080 Ti, 0x220810DE, 591.44, 8.6`. Any field may be [N/A]."""
+    """Parse rows like `NVIDIA GeForce RTX 3080 Ti, 0x220810DE, 591.44, 8.6`.
+
+    Any field may be [N/A].
+    """
     gpus, driver = [], None
     for line in output.splitlines():
         row = _ROW.fullmatch(line.strip())
@@ -76,11 +83,15 @@ def _smi(system: System) -> Outcome | None:
 
 
 def ask(system: System) -> Answer:
+    """Ask NVML for the cards and the driver, and then nvidia-smi if that fails."""
     outcomes = [system.nvml()]
     if outcomes[0].code != 0 and (smi := _smi(system)):
         outcomes.append(smi)
     for code, output in reversed(outcomes):
-        if code == 0 and ((answer := parse_rows(output)).gpus or not output.strip()):
+        if code != 0:
+            continue
+        answer = parse_rows(output)
+        if answer.gpus or not output.strip():  # no output at all means that there is no card
             return answer
     codes = [outcome.code for outcome in outcomes]
     for code in codes:

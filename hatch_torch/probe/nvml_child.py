@@ -8,6 +8,10 @@ _OFF_THE_PATH = ("/usr/lib/wsl/lib", "/run/opengl-driver/lib")
 
 
 def main() -> int:
+    """Print a row for each card, and return 0 or NVML's error code.
+
+    The arguments are the import path.
+    """
     sys.path[:] = sys.argv[1:]
     import pynvml
 

@@ -15,12 +15,15 @@ _DISPLAY, _ACCELERATOR = "03", "12"
 
 
 class Card(NamedTuple):
+    """A GPU on the PCI bus, with the kernel driver that is bound to it."""
+
     gpu: Gpu
     address: str
     driver: str | None
 
 
 def cards(system: System) -> list[Card]:
+    """Return the GPUs on the PCI bus whose vendors torch has a backend for."""
     found = (_card_at(system, address) for address in system.listdir(ROOT))
     return [card for card in found if card]
 
@@ -33,9 +36,8 @@ def _card_at(system: System, address: str) -> Card | None:
 
     device_class = field("class")[:2]
     # AMD's MI300 is an accelerator, not a display. So are Intel's NPUs, which are no GPUs.
-    if device_class != _DISPLAY and not (
-        device_class == _ACCELERATOR and field("vendor") == "1002"
-    ):
+    is_amds_accelerator = device_class == _ACCELERATOR and field("vendor") == "1002"
+    if device_class != _DISPLAY and not is_amds_accelerator:
         return None
     pci_id = f"{field('vendor')}:{field('device')}"
     gpu = identify(pci_id) if re.fullmatch("[0-9a-f]{4}:[0-9a-f]{4}", pci_id) else None

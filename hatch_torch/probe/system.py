@@ -1,4 +1,4 @@
-"""The one seam through which probes see the world. Tests replace it with recorded trees."""
+"""The only way in which probes read the machine, so that tests can replace it with recordings."""
 
 from __future__ import annotations
 
@@ -18,11 +18,15 @@ logger = logging.getLogger(__name__)
 
 
 class Outcome(NamedTuple):
+    """A tool's exit status and output."""
+
     code: int | None  # None when it hung
     output: str
 
 
 class System:
+    """The real machine's files, variables and tools. A failed read gives None or nothing."""
+
     def __init__(self) -> None:
         self.os: str = {"win32": "windows", "darwin": "macos"}.get(sys.platform, sys.platform)
         if sys.platform == "win32":  # the interpreter's architecture decides, not the host's
@@ -35,6 +39,7 @@ class System:
         self._budget = TOOL_SECONDS
 
     def read(self, path: str) -> str | None:
+        """Return the first MiB of a file, or None if it cannot be read."""
         try:
             with open(path, encoding="utf-8", errors="replace") as file:
                 text = file.read(2**20)
@@ -45,31 +50,37 @@ class System:
         return text
 
     def listdir(self, path: str) -> list[str]:
+        """Return the sorted names in a folder, or [] if it cannot be read."""
         try:
             return sorted(os.listdir(path))
         except OSError:
             return []
 
     def exists(self, path: str) -> bool:
+        """Return whether a path exists."""
         found = os.path.exists(path)
         logger.debug("%s: %s", path, "there" if found else "absent")
         return found
 
     def may_use(self, path: str) -> bool:
+        """Return whether this process may read and write a device file."""
         return os.access(path, os.R_OK | os.W_OK)
 
     def link_name(self, path: str) -> str | None:
+        """Return the file name that a link points to, or None if the path is no link."""
         try:
             return os.path.basename(os.readlink(path))
         except OSError:
             return None
 
     def which(self, name: str, *more_folders: str) -> str | None:
+        """Return the path of a program on PATH or in `more_folders`, if it is there."""
         folders = self.env.get("PATH", "").split(";" if self.os == "windows" else ":")
         paths = (f"{folder}/{name}" for folder in (*folders, *more_folders) if folder)
         return next(filter(self.exists, paths), None)
 
     def glibc(self) -> str | None:
+        """Return the C library's version, as in "glibc 2.35", or None if it is not glibc."""
         if sys.platform == "win32":
             return None
         try:
@@ -78,6 +89,7 @@ class System:
             return None
 
     def sysctl(self, name: str) -> str | None:
+        """Return a value from macOS's kernel, or None."""
         from hatch_torch.probe.native import sysctl
 
         value = sysctl(name)
@@ -85,12 +97,14 @@ class System:
         return value
 
     def display_adapters(self) -> list[dict[str, str]] | None:
+        """Return Windows' display adapters, or None if they cannot be listed."""
         from hatch_torch.probe.native import display_adapters
 
         logger.debug("Listing the display adapters")
         return display_adapters()
 
     def nvml(self) -> Outcome:
+        """Ask NVML for the cards in a child process, leaving some time for nvidia-smi."""
         script = os.path.join(os.path.dirname(__file__), "nvml_child.py")
         # An installer's isolation lives in this process's path, so the child must share it.
         return self.run([sys.executable, "-I", script, *sys.path], share=2 / 3)

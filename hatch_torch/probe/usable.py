@@ -17,9 +17,10 @@ logger = logging.getLogger(__name__)
 
 
 def narrow(system: System, machine: Machine, cards: list[pci.Card]) -> Machine:
-    """Without the GPUs that are withheld from this process.
+    """Return the machine without the GPUs that are withheld from this process.
 
-    If it has no card worth using, the host's stay in the choice: an image is built without them.
+    If that would leave no useful card, the host's useful cards stay, because an image is built
+    without access to the GPUs that it will run on.
     """
     withheld = [
         *_withheld_nvidia(system, [card for card in cards if card.gpu.vendor == "nvidia"]),
@@ -38,14 +39,14 @@ def narrow(system: System, machine: Machine, cards: list[pci.Card]) -> Machine:
 
 
 def only_the_driver_can_tell(system: System, gpus: list[Gpu]) -> bool:
-    """Whether some of these NVIDIA cards may be withheld, with no file to say which."""
+    """Return whether some of these NVIDIA cards may be withheld, with no file to say which."""
     if len(gpus) < 2 or system.listdir(NVIDIA_CARDS):
         return False
     return len({gpu.arch for gpu in gpus}) > 1 or hidden.in_container(system)
 
 
 def _without(machine: Machine, gpus: list[Gpu]) -> tuple[Gpu, ...]:
-    """One of two like cards may be withheld, and the other not."""
+    """Return the machine's other GPUs. Of two identical cards, only one may be withheld."""
     kept = list(machine.gpus)
     for gpu in gpus:
         kept.remove(gpu)

@@ -19,7 +19,10 @@ _QUERY = (
 
 
 def nvidia_version(text: str) -> str | None:
-    """NVIDIA's number is the last five digits: 32.0.15.6094 is 560.94."""
+    """Return NVIDIA's number for a Windows driver.
+
+    It is the last five digits, so 32.0.15.6094 is 560.94.
+    """
     found = re.fullmatch(r"[0-9]+\.[0-9]+\.1([0-9])\.([0-9]{1,4})", text)
     if not found:  # Microsoft's basic driver has Windows' own version
         return None
@@ -28,7 +31,7 @@ def nvidia_version(text: str) -> str | None:
 
 
 def _with_adapters(machine: Machine, adapters: list[dict[str, str]]) -> Machine:
-    """Each has an id such as `PCI\\VEN_10DE&DEV_2684&SUBSYS_...`."""
+    """Add the GPUs among some display adapters, by the vendor and the device in their ids."""
     for adapter in adapters:
         found = re.search(
             r"ven_([0-9a-f]{4})&dev_([0-9a-f]{4})", str(adapter.get("PNPDeviceID")).lower()
@@ -47,6 +50,7 @@ def _with_adapters(machine: Machine, adapters: list[dict[str, str]]) -> Machine:
 
 
 def probe_windows(system: System, machine: Machine) -> Machine:
+    """Return the machine with its GPUs, driver and problems filled in."""
     adapters = system.display_adapters()
     machine = _with_adapters(machine, adapters or [])
     if nvidia.gpus_of(machine):
@@ -69,7 +73,10 @@ def probe_windows(system: System, machine: Machine) -> Machine:
 
 
 def parse_adapters(output: str) -> list[dict[str, str]] | None:
-    """PowerShell's JSON, in which one adapter alone is not in a list."""
+    """Parse PowerShell's JSON, in which a lone adapter is not in a list.
+
+    None if it is malformed.
+    """
     try:
         found = json.loads(output)
     except ValueError:
@@ -80,7 +87,7 @@ def parse_adapters(output: str) -> list[dict[str, str]] | None:
 
 
 def from_wsl(system: System, machine: Machine) -> Machine:
-    """WSL2 has no PCI view, and only NVIDIA brings a tool. For other vendors, ask Windows."""
+    """Add the GPUs that Windows lists. WSL2 shows no PCI devices, and only NVIDIA brings a tool."""
     shell = system.which("powershell.exe", _POWERSHELL)
     if not shell:
         return machine

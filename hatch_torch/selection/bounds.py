@@ -1,7 +1,7 @@
 """The specifier that keeps an installer to the releases that run.
 
-It excludes the releases on the chosen index that are known not to run, and no others. It is
-written into uv.lock, where a needless bound would block upgrades.
+It excludes the releases on the chosen index that are known not to run, and no others, since a
+needless bound would block upgrades.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from hatch_torch.selection.fit import Fit, Obstacle
 
 
 def bounds(best: Fit, fits: Sequence[Fit]) -> str:
+    """Return a specifier that excludes the releases that cannot run, on the index of `best`."""
     chosen = best.build
     on_the_index = [
         fit
@@ -25,7 +26,7 @@ def bounds(best: Fit, fits: Sequence[Fit]) -> str:
     releases = {fit.build.version for fit in on_the_index}
     cannot_run = {fit.build.version for fit in on_the_index if _cannot_run(fit, best)}
 
-    # A page holds every platform's wheels, and uv locks a version that has none for this one.
+    # A page holds every platform's wheels, so it lists releases that have none for this one.
     other_platforms_only = _on_any_platform(chosen) - releases
     no_wheel = {fit.build.version for fit in on_the_index if not fit.build.pythons}
     no_wheel |= other_platforms_only
@@ -48,6 +49,7 @@ def bounds(best: Fit, fits: Sequence[Fit]) -> str:
 
 
 def _cannot_run(fit: Fit, best: Fit) -> bool:
+    """Return whether a build fails on this machine, or uses fewer of its GPUs than `best`."""
     if fit.blocked_by(Obstacle.GPU, Obstacle.DRIVER, Obstacle.SYSTEM):
         return True
     if fit.blocked_by(Obstacle.POLICY, Obstacle.CUDA_MAJOR):
@@ -59,6 +61,7 @@ def _cannot_run(fit: Fit, best: Fit) -> bool:
 
 
 def _on_any_platform(build: Build) -> set[Version]:
+    """Return the releases that a build's index has for any platform."""
     if build.pypi:
         return set(known_releases())
     return set() if build.by_amd else releases_on(build.backend)

@@ -26,7 +26,10 @@ from hatch_torch.selection.targets import (
 
 
 def choose(machine: Machine, request: Request, builds: Sequence[Build]) -> Choice:
-    """The newest of `builds` that runs on the machine. The caller fills in the index's URL."""
+    """Choose the newest of `builds` that runs on the machine. Raises Refusal if none does.
+
+    The caller fills in the index's URL.
+    """
     check_platform(machine)
     targets = find_targets(machine)
     if request.backend != "auto":
@@ -55,18 +58,23 @@ def choose(machine: Machine, request: Request, builds: Sequence[Build]) -> Choic
 def runnable(
     machine: Machine, request: Request, builds: Sequence[Build], like: Choice
 ) -> list[Build]:
-    """The builds within a request that serve the machine as well as one that was chosen."""
+    """Return the builds that meet a request, and serve the machine as well as `like` does."""
     targets = (t for t in find_targets(machine) if t.device == like.device)
     target = next(targets, Target(like.device))
-    candidates = (build.published() for build in builds if _serves(build, request, target))
-    fits = (assess(build, machine, request, target) for build in candidates)
-    return [f.build for f in fits if not f.obstacles and len(f.unserved) <= len(like.left_out)]
+    found = []
+    for build in builds:
+        if not _serves(build, request, target):
+            continue
+        fit = assess(build.published(), machine, request, target)
+        if not fit.obstacles and len(fit.unserved) <= len(like.left_out):
+            found.append(fit.build)
+    return found
 
 
 def _without_a_gpu(
     machine: Machine, request: Request, builds: Sequence[Build], skipped: list[str]
 ) -> Choice:
-    """`skipped` says why each GPU that is there was passed over."""
+    """Choose for a machine with no usable GPU. `skipped` says why each GPU was passed over."""
     fallback = request.no_gpu or ("cpu" if request.supports_device("cpu") else "error")
     if fallback == "error":
         raise Refusal(
@@ -86,7 +94,7 @@ def _without_a_gpu(
 def _named(
     machine: Machine, request: Request, builds: Sequence[Build], targets: list[Target], why: str
 ) -> Choice:
-    """Honour a named backend, in a release that runs here if it has one."""
+    """Choose on the backend that was asked for, preferring a release that runs here."""
     device = device_of(request.backend)
     target = next((t for t in targets if t.device == device and t.gpus), Target(device))
     try:
@@ -104,12 +112,14 @@ def _named(
 
 
 def _serves(build: Build, request: Request, target: Target) -> bool:
+    """Return whether a build is of the right kind for a target, and on any backend asked for."""
     if target.device == "cpu":
         return build.backend == "cpu" or build.pypi  # PyPI has one build, and it runs on a CPU
     return build.device == target.device and request.backend in ("auto", build.backend)
 
 
 def _best(machine: Machine, request: Request, builds: Sequence[Build], target: Target) -> Choice:
+    """Choose for one target. Raises Refusal if no build fits."""
     fits = [assess(b, machine, request, target) for b in builds if _serves(b, request, target)]
     possible = [fit for fit in fits if not fit.obstacles]
     if not possible:
@@ -134,6 +144,7 @@ def _best(machine: Machine, request: Request, builds: Sequence[Build], target: T
 def _most_preferred(
     possible: Sequence[Fit], fits: Sequence[Fit], machine: Machine, request: Request, target: Target
 ) -> Fit:
+    """Return the best of the builds that fit. The criteria are in order of importance."""
     running = (fit for fit in fits if set(fit.obstacles) <= {Obstacle.REQUIREMENT})
     releases = Counter(fit.build.backend for fit in running)
     # CUDA 12 cannot compile kernels at run time for a DGX Spark.
@@ -145,13 +156,15 @@ def _most_preferred(
         is_sound = (build.label, build.platform) not in FAULTY and not is_too_old
         # The default index's extensions are built against its own torch.
         default = default_cuda(build.version, "linux-x86_64") if build.device == "cuda" else None
+        serves_every_gpu = not fit.unserved
+        has_the_default_major = cuda_major(build.backend) == cuda_major(default or "")
         return (
-            not fit.unserved,
+            serves_every_gpu,
             build.backend == request.prefer and is_sound,
             build.version,
             is_sound,
             is_spark and toolkit(build.backend) >= (13,),
-            cuda_major(build.backend) == cuda_major(default or ""),
+            has_the_default_major,
             target.device == "cuda" and rules.driver_is_native(build.backend, machine),
             build.backend == default,
             releases[build.backend],  # the longer a backend has been out, the more is built for it
@@ -162,6 +175,7 @@ def _most_preferred(
 
 
 def _variables(best: Fit, machine: Machine, target: Target) -> dict[str, str]:
+    """Return the environment variables that a build needs at run time."""
     variables = {}
     if best.pretend:
         variables["HSA_OVERRIDE_GFX_VERSION"] = rules.OVERRIDE_VALUES[best.pretend]
@@ -171,7 +185,7 @@ def _variables(best: Fit, machine: Machine, target: Target) -> dict[str, str]:
 
 
 def _device_extras(best: Fit, target: Target) -> tuple[str, ...]:
-    """On AMD's own index, torch's extras select the device code."""
+    """Return the extras of torch that select the GPUs' code, which only AMD's own index needs."""
     if not best.build.by_amd:
         return ()
     served = {gpu.arch or "all" for gpu in target.gpus if gpu not in best.unserved}

@@ -14,6 +14,8 @@ from hatch_torch.selection.targets import Target
 
 
 class Obstacle(enum.Enum):
+    """A kind of reason why a build cannot be chosen."""
+
     GPU = enum.auto()
     DRIVER = enum.auto()
     PYTHON = enum.auto()
@@ -25,16 +27,23 @@ class Obstacle(enum.Enum):
 
 
 class Fit(NamedTuple):
+    """A build, with each obstacle to choosing it and the GPUs that it cannot use.
+
+    `pretend` is the gfx target that HSA_OVERRIDE_GFX_VERSION must name, if any.
+    """
+
     build: Build
     obstacles: dict[Obstacle, str]
     pretend: str | None
     unserved: dict[Gpu, str]
 
     def blocked_by(self, *kinds: Obstacle) -> bool:
+        """Return whether it has an obstacle of any of these kinds."""
         return any(kind in self.obstacles for kind in kinds)
 
 
 def assess(build: Build, machine: Machine, request: Request, target: Target) -> Fit:
+    """Find every obstacle to choosing a build for a target."""
     pretend, unserved = rules.coverage(build, target.gpus, machine)
     on_gpu = target.device != "cpu"
     # Only a listing says which Pythons a release outside the catalog has, and PyPI is not listed.

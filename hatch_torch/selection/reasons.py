@@ -32,6 +32,7 @@ def _versions(fits: Sequence[Fit]) -> str:
 def in_favour(
     best: Fit, machine: Machine, request: Request, target: Target, possible: Sequence[Fit]
 ) -> tuple[str, ...]:
+    """Return the sentences that say why a build was chosen."""
     build = best.build
     served = " and ".join(str(gpu) for gpu in target.gpus if gpu not in best.unserved)
     within = f" within torch{request.torch}" if request.torch else ""
@@ -64,6 +65,7 @@ def in_favour(
 
 
 def warnings(best: Fit, machine: Machine, request: Request, target: Target) -> tuple[str, ...]:
+    """Return what the user must know about the chosen build, such as a GPU that it cannot use."""
     build = best.build
     mask = "CUDA_VISIBLE_DEVICES" if target.device == "cuda" else "HIP_VISIBLE_DEVICES"
     lines = [
@@ -112,7 +114,7 @@ def _doubt_about(gpu: Gpu, build: Build) -> str | None:
 def with_idle_gpus(
     choice: Choice, idle: Sequence[Gpu], unsupported: dict[Gpu, Unsupported]
 ) -> Choice:
-    """Name the GPUs that played no part in the choice."""
+    """Return the choice with a line for each GPU that played no part in it."""
     for gpu in idle:
         line = str(unsupported.get(gpu, f"{gpu} is not used, since a better GPU is present."))
         if gpu.vendor == "amd" and choice.device == "rocm":
@@ -125,7 +127,7 @@ def with_idle_gpus(
 
 
 def ruled_out(best: Fit, fits: Sequence[Fit]) -> tuple[str, ...]:
-    """One line for each reason against the newer builds."""
+    """Return a line for each reason why newer builds were not chosen."""
     groups: dict[str, list[Fit]] = {}
     for fit in sorted(fits, key=lambda fit: fit.build.version, reverse=True):
         if fit.build.version > best.build.version:
@@ -141,6 +143,7 @@ def _main_objection(fit: Fit) -> str:
 
 
 def _way_out(kind: Obstacle, fits: Sequence[Fit]) -> str:
+    """Say what would make these builds fit, when their only obstacle is of one kind."""
     newest = max(fits, key=lambda fit: fit.build.version)
     obstacle = newest.obstacles[kind]
     if kind is Obstacle.REQUIREMENT:
@@ -157,7 +160,7 @@ def _way_out(kind: Obstacle, fits: Sequence[Fit]) -> str:
 
 
 def _ways_out(fits: Sequence[Fit]) -> list[str]:
-    """Each single change that would make something fit, or else what the nearest build lacks."""
+    """List each single change that would make a build fit, or else what the nearest one lacks."""
     lines = []
     for kind in (
         Obstacle.REQUIREMENT,
@@ -182,7 +185,7 @@ def _ways_out(fits: Sequence[Fit]) -> list[str]:
 def refusal(
     machine: Machine, request: Request, target: Target, fits: Sequence[Fit], builds: Sequence[Build]
 ) -> str:
-    """Say that nothing fits, and what would."""
+    """Return the message that says that no build fits, and what would make one fit."""
     on_pypi = machine.os != "macos" and any(build.pypi for build in builds)
     kind = "PyPI" if on_pypi else "torch"
     if request.backend in ("auto", "cpu"):

@@ -12,6 +12,8 @@ from hatch_torch.model.versions import allows, intersect, some_version
 
 
 class Request(NamedTuple):
+    """The limits on a choice, from a project's requirements and settings."""
+
     torch: str = ""
     companions: tuple[tuple[str, str], ...] = ()  # name and specifier
     backend: str = "auto"
@@ -22,13 +24,15 @@ class Request(NamedTuple):
     ruled_out: tuple[tuple[str, str], ...] = ()  # a build's label or a backend, and why not
 
     def supports(self, backend: str) -> bool:
+        """Return whether `backends` allows a backend, by its name or by its kind."""
         return not self.backends or backend in self.backends or device_of(backend) in self.backends
 
     def supports_device(self, device: str) -> bool:
+        """Return whether `backends` allows any backend for a kind of device."""
         return not self.backends or device in map(device_of, self.backends)
 
     def excludes(self, version: Version) -> str | None:
-        """The requirement that rules out a release of torch, if any."""
+        """Return the requirement that rules out a release of torch, if any."""
         if not allows(self.torch, version):
             return f"torch{self.torch}"
         for name, spec in self.companions:

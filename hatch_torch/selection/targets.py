@@ -16,12 +16,17 @@ _NVIDIA_ON_WINDOWS_ARM = "https://pypi.nvidia.com/nvtorch_oot/"
 
 
 class Target(NamedTuple):
+    """A kind of device to choose a build for, with the machine's GPUs of that kind."""
+
     device: str
     gpus: tuple[Gpu, ...] = ()  # best first; none when they are out of sight
 
     @property
     def optional(self) -> bool:
-        """Integrated graphics come with most laptops, so they never block an install."""
+        """Whether it is integrated graphics.
+
+        Most laptops have some, so they never block an install.
+        """
         return self.device != "mps" and bool(self.gpus) and self.gpus[0].integrated
 
     def __str__(self) -> str:
@@ -43,6 +48,7 @@ class Unsupported(NamedTuple):
 
 
 def check_platform(machine: Machine) -> None:
+    """Raise Refusal if PyTorch has no wheels for the machine's system or libc."""
     if machine.platform not in PLATFORMS:
         raise Refusal(
             f"PyTorch publishes no wheels for {machine.platform}. Install your vendor's torch, "
@@ -56,6 +62,7 @@ def check_platform(machine: Machine) -> None:
 
 
 def check_jetson(machine: Machine) -> None:
+    """Raise Refusal on a Jetson whose JetPack is too old for PyTorch's wheels."""
     major = numbers(machine.jetson_l4t or "")[:1]
     if major and major < (38,):
         jetpack = {32: 4, 34: 5, 35: 5, 36: 6}.get(major[0], "before 7")
@@ -67,7 +74,7 @@ def check_jetson(machine: Machine) -> None:
 
 
 def find_targets(machine: Machine) -> list[Target]:
-    """The GPUs that some release can use, grouped by vendor and kind, best first."""
+    """Return the GPUs that some release can use, grouped by vendor and kind, best first."""
     gpus = _distinct_gpus(machine)
     usable = [gpu for gpu in gpus if not _why_unsupported(gpu, machine)]
     usable.sort(key=_strength, reverse=True)
@@ -77,6 +84,7 @@ def find_targets(machine: Machine) -> list[Target]:
             group = tuple(g for g in usable if g.vendor == vendor and g.integrated == integrated)
             if group:
                 targets.append(Target(device, group))
+    # GPUs that cannot be seen are assumed to be NVIDIA's.
     out_of_sight = machine.gpus_hidden or (machine.nvidia_driver and not gpus)
     if out_of_sight and machine.os != "macos" and all(target.optional for target in targets):
         targets.insert(0, Target("cuda"))
@@ -84,6 +92,7 @@ def find_targets(machine: Machine) -> list[Target]:
 
 
 def find_unsupported(machine: Machine) -> dict[Gpu, Unsupported]:
+    """Return the GPUs that no release can use, each with the reason."""
     return {gpu: why for gpu in _distinct_gpus(machine) if (why := _why_unsupported(gpu, machine))}
 
 
@@ -95,7 +104,7 @@ def _distinct_gpus(machine: Machine) -> list[Gpu]:
 
 
 def _strength(gpu: Gpu) -> tuple[bool, int]:
-    """Orders one vendor's GPUs: data-centre cards first, and then the newest."""
+    """Return a key that ranks one vendor's GPUs: AMD's data-centre cards, and then the newest."""
     if not gpu.arch:
         return False, 1 << 16  # newer than every table
     if gpu.vendor == "nvidia":

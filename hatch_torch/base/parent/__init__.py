@@ -12,6 +12,8 @@ logger = logging.getLogger(__name__)
 
 
 class Parent(NamedTuple):
+    """The parent process's arguments and working folder."""
+
     command: list[str]
     folder: Path
 
@@ -27,7 +29,7 @@ def parent_variable(name: str) -> str | None:
 
 
 def find_parent() -> Parent | None:
-    """None where the system will not say, as in some sandboxes."""
+    """Return the parent process, or None if the system hides it, as some sandboxes do."""
     try:
         if sys.platform == "win32":
             from hatch_torch.base.parent.windows import read_parent

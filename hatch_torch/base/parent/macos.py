@@ -13,13 +13,17 @@ _PATH_INFO_SIZE, _FOLDER_OFFSET = 2352, 152  # of proc_vnodepathinfo, and of pvi
 
 
 def parse_arguments(data: bytes) -> list[str]:
-    """A count, the program's path, padding, the arguments, and then the environment."""
+    """Return the arguments in the kernel's answer.
+
+    The answer holds a count, the program's path, padding, the arguments, and the environment.
+    """
     count = int.from_bytes(data[:4], sys.byteorder)
     after_the_path = data[4:].partition(b"\0")[2].lstrip(b"\0")
     return [os.fsdecode(word) for word in after_the_path.split(b"\0")[:count]]
 
 
 def read_process(pid: int) -> tuple[list[str], str]:
+    """Return a process's arguments and working folder. Raises OSError."""
     system = ctypes.CDLL(None, use_errno=True)
 
     name = (ctypes.c_int * 3)(_CTL_KERN, _KERN_PROCARGS2, pid)

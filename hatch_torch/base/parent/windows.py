@@ -28,7 +28,11 @@ class _Process(NamedTuple):
 
 
 def read_parent() -> tuple[list[str], str]:
-    """A virtual environment's python.exe is a launcher, which starts the real one as its child."""
+    """Return the parent's arguments and working folder. Raises OSError.
+
+    A virtual environment's python.exe is a launcher that starts the real one as its child, so
+    ancestors with our own arguments are skipped.
+    """
     if sys.maxsize < 2**32:
         raise OSError("a 32-bit process cannot read a 64-bit one")
     own = process = _read_process(os.getpid())
@@ -65,7 +69,7 @@ def _read(handle: wintypes.HANDLE, address: int, size: int) -> bytes:
 
 
 def _read_text(handle: wintypes.HANDLE, address: int) -> str:
-    """A UNICODE_STRING: a length in bytes, a capacity and a pointer."""
+    """Read a UNICODE_STRING, which is a length in bytes, a capacity and a pointer."""
     size, _, start = struct.unpack("HHQ", _read(handle, address, 16))
     return _read(handle, start, size).decode("utf-16-le", "replace")
 
