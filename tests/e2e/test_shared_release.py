@@ -1,16 +1,21 @@
-"""The one release of torch that a shared lock gives a team, and how it moves."""
+"""Which releases a shared lock has, how they move, and what goes with them."""
 
+import json
 import re
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from hatch_torch.base.files import read_toml
 from support import extensions, world
 from support.extensions import compiled
-from support.sandbox import PYTHON
-from support.server import Index
+from support.sandbox import PYTHON, machine_file
+from support.server import Index, send
+from support.teams import imported
+from support.wheels import StandIn
 
-SHARED = ["--shared-lock"]
+LINUX = "[tool.uv]\nenvironments = [\"sys_platform == 'linux' and platform_machine == 'x86_64'\"]\n"
 
 
 @pytest.fixture
@@ -22,183 +27,268 @@ def box(box):
     box.default.close()
 
 
-def backends(box):
-    return read_toml(box.root / "pyproject.toml")["tool"]["hatch-torch"]["backends"]
-
-
-def releases(box):
-    return {version.partition("+")[0] for version in box.locked()}
+def adopt(box, dependencies=("torch>=2.6",), more="", init=()):
+    """For one platform and Python, which is quick. `more` goes on in [tool.uv]."""
+    box.project(dependencies, LINUX + more, backend="", init=None)
+    box.replace(f">={PYTHON}", f"=={PYTHON}.*")
+    return box.ht("init", *init).output if init is not None else None
 
 
 @pytest.mark.new_torch
-def test_init_says_what_holds_the_release_back_and_its_advice_works(box):
-    said = box.project(init=None).ht("init", *SHARED).stdout
-    assert backends(box) == ["cpu", "cu126", "cu130", "rocm7.14", "xpu"]
-    assert "held back by cu126, cu130, rocm7.14" in said
-    assert len(box.read().splitlines()) < 35
-    assert "Nothing to change" in box.ht("init", *SHARED).stdout
+def test_a_new_release_changes_nothing_until_an_upgrade(box):
+    adopt(box)
+    box.uv("sync")
+    assert "darwin" not in box.read("uv.lock"), "the project's environments hold"
+    box.index.pages["cpu"] += world.future("2.19.0", "cpu")
+    box.default.pages["simple"].append(StandIn("torch", "2.19.0"))
+    box.uv("sync", "--locked", "--refresh")
+    box.uv("add", "--refresh", "six")
+    box.uv("sync", "--upgrade-package", "six")
+    assert (box.torch, box.installed["six"]) == ("2.16.0+cpu", "9.0")
+    box.uv("run", "python", "-c", "pass", "-U")
+    assert box.torch == "2.16.0+cpu", "that -U was the script's"
+    box.uv("sync", "-qPtorch")
+    assert box.torch == "2.19.0+cpu"
+    assert imported(box.on("gtx1080"), "--locked") == "2.14.1+cu126"
 
-    advised = re.search(r"`(backends = .*?)`", said)[1]
-    box.write("pyproject.toml", re.sub(r"backends = .*", advised, box.read()))
-    box.on("rtx5090").ht("sync")
-    assert (box.torch, releases(box)) == ("2.16.0+cu132", {"2.16.0"})
-    assert "cu126" not in box.read("uv.lock")
+
+def test_the_locked_release_is_kept_at_adoption_and_by_other_machines(box):
+    adopt(box, ["torch==2.10.0"], init=None)
+    box.uv("lock")
+    box.replace("torch==2.10.0", "torch")
+    box.ht("init")
+    for machine, package in (("rx7900", "six"), ("cpu", "tqdm")):
+        box.on(machine).uv("add", package)
+        assert box.locked() == ["2.10.0"]
+        assert box.torch.startswith("2.10.0+")
+
+
+@pytest.mark.main_job
+def test_uv_add_moves_torch_and_not_the_new_package(box):
+    adopt(box.on("rtx3090"))
+    box.uv("add", "vllm>=0.3")
+    assert (box.installed["vllm"], box.torch) == ("0.34.0", "2.14.0+cu130")
+    box.uv("remove", "vllm")
+    assert (box.torch, "torchvision" in box.installed) == ("2.14.0+cu130", False)
+    box.uv("run", "python", "-c", "import torchvision", status=1)
+    box.uv("remove", "torch")
+    assert (box.builds, box.installed) == ([], {})
+    assert not list(box.root.glob(".venv/torch-auto/torch-*"))
+    box.uv("add", "torch")
+    assert imported(box.on("gtx1080")) == "2.14.1+cu126"
+
+
+def test_a_package_is_stepped_back_aloud_for_the_machine_that_resolves(box):
+    adopt(box.on("rtx3090-driver550"))
+    assert "vllm is held at 0.19.1" in box.uv("add", "vllm>=0.3").stderr
+    assert (box.installed["vllm"], box.torch) == ("0.19.1", "2.10.0+cu128")
+    box.assert_idle()
+
+
+def test_a_package_is_stepped_back_for_a_backend_that_the_project_names(box):
+    said = adopt(box, ["vllm"], '[tool.hatch-torch]\nbackends = ["cpu", "cu126"]\n')
+    assert "vllm is held at 0.19.1" in said
+    box.uv("lock")
+    assert box.locked("vllm") == ["0.19.1"]
+
+
+def test_a_cuda_12_package_gets_a_cuda_12_torch(box):
+    adopt(box.on("rtx5090"), ["torch", "faster-whisper"])
+    assert imported(box) == "2.13.0+cu129"
+
+
+@pytest.mark.new_torch
+def test_a_machine_that_no_locked_build_serves_is_told_what_holds_torch(box):
+    assert "older cards" in adopt(box, ["torch>=2.15"])
+    box.uv("lock")
+    said = box.on("gtx1080").uv("sync", "--locked", status=None).stderr
+    for text in ("GTX 1080", "requires torch>=2.15", "hatch-torch sync", "BACKEND=cpu"):
+        assert text in said
+    assert box.torch is None
+    assert "torch>=2.15" in box.ht("sync", status=1).stderr
+    assert imported(box, HATCH_TORCH_BACKEND="cpu") == "2.16.0+cpu"
 
 
 @pytest.mark.old_torch
-def test_a_narrowed_torch_names_the_command_which_follows(box):
-    box.project(init=SHARED).uv("lock")
-    box.replace('"torch>=2.4"', '"torch==2.8.0"')
-    assert "run hatch-torch sync" in box.uv("lock", status=None).stderr
-    assert "takes its place" in box.on("rtx5090").ht("sync").stderr
-    assert (box.torch, releases(box)) == ("2.8.0+cu128", {"2.8.0"})
-
-
-def test_a_new_release_changes_nothing_until_an_upgrade(box):
-    table = '[tool.hatch-torch]\nbackends = ["cpu"]\n'
-    box.project(more=table, init=SHARED).uv("sync")
-    before = box.torch
-    box.index.pages["cpu"] += world.future("2.19.0", "cpu")
-    box.default.pages["simple"].append(world.StandIn("torch", "2.19.0"))
-    box.uv("sync", "--locked", "--refresh")
-    box.uv("add", "--frozen", "six")
-    box.ht("sync", "--refresh")
-    assert (box.torch, box.installed["six"]) == (before, "9.0")
-    box.ht("sync", "--upgrade-package", "torch")
-    assert box.torch == "2.19.0+cpu"
-
-
-def test_the_locked_release_is_kept_at_adoption(box):
-    box.project(["torch==2.10.0"], init=None).uv("lock")
-    box.replace("torch==2.10.0", "torch")
-    box.ht("init", *SHARED)
+def test_sync_adds_a_build_for_a_rare_machine(box):
+    adopt(box)
     box.uv("lock")
-    assert releases(box) == {"2.10.0"}
-
-
-def test_format_1_is_upgraded_only_when_asked_and_can_be_had_back(box):
-    box.on("gtx1080").project(init=[*SHARED, "--plain"]).ht("sync")
-    plain = box.files()
-    assert "Nothing to change" in box.ht("init").stdout
-    box.ht("init", *SHARED)
-    box.uv("sync")
-    assert box.torch == "2.14.1+cu126"
-    assert not re.search(r"conflicts|torch-cpu =", box.read())
-    box.ht("init", *SHARED, "--plain")
+    machine = json.loads(Path(machine_file("rtx3090")).read_text())
+    old_driver = json.dumps({**machine, "nvidia_driver": "470.256.02"})
+    box.env["HATCH_TORCH_MACHINE"] = box.write("../old-driver.json", old_driver)
+    assert "hatch-torch sync" in box.uv("sync", status=None).stderr
     box.ht("sync")
-    assert (box.files().keys(), box.torch) == (plain.keys(), "2.14.1+cu126")
+    assert box.torch == "2.7.1+cu118"
+    assert read_toml(box.root / "pyproject.toml")["tool"]["hatch-torch"]["also"] == ["cu118"]
+    assert "+cu13" in imported(box.on("rtx5090"), "--locked")
 
 
-def test_the_users_own_group_and_index_are_left_alone(box):
-    tables = '[dependency-groups]\ntorch-cpu = ["six"]\n'
-    tables += f'[[tool.uv.index]]\nname = "torch-cpu"\nurl = "{box.default.url}/simple"\n'
-    tables += 'explicit = true\n[tool.uv.sources]\nsix = { index = "torch-cpu" }\n'
-    before = box.project(more=tables, init=None).read()
-    box.ht("init", *SHARED)
-    box.uv("sync", "--group", "torch-cpu")
-    assert (box.torch, box.installed["six"]) == ("2.14.1+cpu", "9.0")
-    box.replace('version = "1.0"', 'version = "1.1"')  # so that `remove` cannot simply undo
-    box.ht("remove")
-    box.write("before.toml", before.replace('version = "1.0"', 'version = "1.1"'))
-    assert read_toml(box.root / "pyproject.toml") == read_toml(box.root / "before.toml")
-    assert not (box.root / "torch-auto").exists()
+def test_a_backend_that_cannot_be_locked_does_not_stop_the_others(box):
+    box.index.pages["xpu"] = [d for d in box.index.pages["xpu"] if "triton" not in d.name]
+    assert "Intel" in adopt(box)
+    assert not [name for name in box.builds if "xpu" in name]
+    assert imported(box.on("gtx1080")) == "2.14.1+cu126"
+    box.on("arc").uv("sync", status=None)
 
 
-def test_the_graph_sets_the_release_and_the_cuda_major(box):
-    said = box.project(["vllm"], init=None).ht("init", *SHARED).stdout
-    assert "Warning, for cu126: vllm 0.34.0 needs CUDA 13" in said
-    box.on("rtx3090").uv("sync")
-    assert (box.installed["vllm"], box.torch) == ("0.34.0", "2.14.0+cu130")
+def test_a_build_that_fails_on_one_platform_stays_for_the_others(box):
+    only_on_windows = "no-such-package; sys_platform == 'win32'"
+    box.index.pages["cu126"] = [
+        replace(d, requires=(*d.requires, only_on_windows)) if d.name == "torch" else d
+        for d in box.index.pages["cu126"]
+    ]
+    said = box.on("gtx1080").project(backend="", init=None).ht("init").output
+    assert "cu126-windows-x86_64 is left out" in said
+    assert imported(box) == "2.14.1+cu126"
 
-    other = box.elsewhere("other").project(["torch", "faster-whisper"], init=SHARED)
-    other.on("rtx5090").uv("sync")
-    assert other.torch == "2.13.0+cu129"
+
+@pytest.mark.new_torch
+def test_with_only_the_default_index_its_builds_are_the_backends(box):
+    box.env["HATCH_TORCH_INDEX"] = "pypi"
+    adopt(box)
+    for machine, release in (("rtx5090", "2.16.0"), ("gtx1080", "2.7.1"), ("cpu", "2.16.0")):
+        box.on(machine).uv("sync")
+        assert box.torch == release
+    assert box.index.requests == []
 
 
-def test_uv_add_works_or_says_what_does(box):
-    box.on("rtx3090").project(init=SHARED).uv("add", "six", "needs-torch", "torchvision")
-    assert box.installed["torchvision"] == "0.29.2+cu130"
-    box.uv("remove", "torchvision")  # whose new floor would hold vllm back under plain uv too
-    said = box.uv("add", "vllm", status=None).stderr
-    assert ("--frozen" in said, "hatch-torch sync" in said) == (True, True)
-    assert "vllm" not in box.read()
-    box.uv("add", "--frozen", "vllm")
-    box.ht("sync")
-    assert (box.installed["vllm"], box.torch) == ("0.34.0", "2.14.0+cu130")
+def test_without_torchs_index_uv_add_keeps_the_builds(box):
+    adopt(box)
+    box.uv("lock")
+    builds = box.builds
+    box.index.override = lambda handler: send(handler, 503)
+    box.uv("add", "--no-sync", "needs-torch")
+    assert box.builds == builds
+    box.index.override = None
+    assert imported(box.on("gtx1080"), "--locked") == "2.14.1+cu126"
 
 
 def test_an_extension_moves_with_torch(box):
-    for backend in ("cu126", "rocm7.14"):
+    for backend in ("cu126", "rocm7.2"):
         box.index.pages[backend] += [
             compiled("xformers", f"0.0.36+{backend}", "torch>=2.10", "mslk"),
             compiled("mslk", f"1.1.0+{backend}"),
         ]
-    box.on("gtx1080").project(init=SHARED).uv("sync")
-    box.uv("add", "--no-sync", "xformers")
-    assert "xformers must be routed" in box.uv("sync", status=None).stderr
-    box.ht("sync")
+    adopt(box, ["torch>=2.6,<2.15"])
+    box.on("gtx1080").uv("add", "xformers")
     box.commit()
-    for machine, local in (("gtx1080", "+cu126"), ("rx7900", "+rocm7.14"), ("cpu", "")):
+    for machine, local in (("gtx1080", "+cu126"), ("rx7900", "+rocm7.2"), ("cpu", "")):
         mate = box.clone(machine).on(machine)
         mate.uv("sync", "--locked")
         assert mate.installed["xformers"] == f"0.0.36{local}"
         assert mate.installed["mslk"] == (f"1.1.0{local}" if local else "0.0.0")
     box.uv("remove", "xformers")
-    box.ht("sync", "--upgrade")
-    assert "xformers" not in box.read("uv.lock")
+    assert not [name for name, text in box.files().items() if b"xformers" in text]
 
 
 def test_a_package_of_sources_is_forwarded(box):
     wheels = [compiled("flash-attn", f"2.8.3+cu.13.0.torch.2.{n}", "torch") for n in (11, 12)]
     publisher = Index({"cu130": wheels}, missing=404)
     table = f'[tool.hatch-torch]\nsources.flash-attn = "{publisher.url}/{{backend}}"\n'
-    box.on("rtx5090").project(["torch", "flash-attn"], table, init=SHARED).uv("sync")
+    adopt(box.on("rtx5090"), ["torch", "flash-attn"], table)
+    box.uv("sync")
     publisher.close()
     assert (box.torch, box.installed["flash-attn"]) == ("2.12.1+cu130", "2.8.3+cu.13.0.torch.2.12")
 
 
-def test_a_project_that_allows_pythons_older_than_ours(box):
-    box.project(init=None).replace(f'">={PYTHON}"', '">=3.9"')
-    box.ht("init", *SHARED)
+def test_a_package_that_needs_triton_gets_the_one_of_the_build(box):
+    # uv reads one wheel's metadata for all, and only the stand-in for Linux requires triton.
+    page = box.default.pages["simple"]
+    page[:] = [dist for dist in page if not re.search("macosx|win_|aarch64", dist.filename)]
+    page.append(StandIn("kernels", "1", requires=("triton",)))
+    adopt(box, ["torch", "kernels"])
+    for machine, triton in (("gtx1080", "triton"), ("rx7900", "triton_rocm")):
+        box.on(machine).uv("sync")
+        show = "import triton; print(triton.__file__)"
+        found = box.uv("run", "python", "-c", show).stdout.strip()
+        site = box.root.joinpath(found).parents[1]
+        assert [path.name.split("-")[0] for path in site.glob("*triton*-info")] == [triton]
+
+
+def test_constraints_overrides_and_the_lowest_resolution_hold(box):
+    table = 'constraint-dependencies = ["torch<2.13"]\noverride-dependencies = ["numpy<2"]\n'
+    adopt(box, ["torch>=2.10", "numpy>=2"], table)
+    box.uv("sync")
+    assert (box.torch, box.installed["numpy"]) == ("2.12.1+cpu", "1.26.4")
+    box.default.pages["simple"].append(StandIn("filelock", "1.0"))
+    box.uv("sync", "--resolution", "lowest-direct")
+    assert (box.torch, box.installed["filelock"]) == ("2.10.0+cpu", "9.0")
+
+
+def test_a_workspace(box):
+    member = '[project]\nname = "a-member"\nversion = "1"\ndependencies = ["needs-vision"]\n'
+    box.write("a-member/pyproject.toml", member)
+    adopt(box.on("gtx1080"), ["six"], '[tool.uv.workspace]\nmembers = ["*"]\nexclude = ["src"]\n')
+    box.uv("lock")
+    assert imported(box, "--locked", cwd="a-member") == "2.14.1+cu126"
+    box.uv("add", "pins-torch", cwd="a-member")
+    box.uv("sync", "--locked", "--no-default-groups", "--package", "a-member")
+    assert (box.torch, box.installed["torchvision"]) == ("2.12.1+cu126", "0.27.1+cu126")
+    box.uv("sync", "--locked")
+    assert box.torch is None
+    box.ht("remove")
+    assert "torch-auto" not in box.read()
+
+
+def test_conflicting_extras_of_the_users(box):
+    tables = (
+        'conflicts = [[{ extra = "old" }, { extra = "add" }]]\n[project.optional-dependencies]\n'
+    )
+    tables += 'old = ["torch", "numpy<2"]\nadd = ["torch", "numpy>=2"]\n'
+    adopt(box.on("gtx1080"), [], tables)
+    for extra, numpy in (("old", "1.26.4"), ("add", "2.3.0")):
+        box.uv("sync", "--extra", extra)
+        found = [box.installed[name] for name in ("torch", "numpy", "nvidia-cublas")]
+        assert found == ["2.14.1+cu126", numpy, "9.0"]
+
+
+def test_older_pythons_get_plain_uvs_releases(box):
+    plain = box.elsewhere("plain")
+    for each in (box, plain):
+        each.project(more=LINUX, backend="", init=None).replace(f'">={PYTHON}"', '">=3.9"')
+    box.ht("init")
     box.on("gtx1080").uv("sync")
-    assert (box.torch, releases(box)) == ("2.14.1+cu126", {"2.14.1", "2.8.0"})
+    plain.uv("lock")
+    assert (box.torch, box.locked()) == ("2.14.1+cu126", plain.locked())
+    assert len(plain.locked()) == 3
 
 
-def test_with_no_index_to_read_the_catalog_will_do(box):
-    table = '[tool.hatch-torch]\nbackends = ["cpu", "cu126"]\n'
-    box.on("gtx1080").project(["torchvision"], table, init=[*SHARED, "--offline"]).uv("sync")
-    assert (box.torch, box.installed["filelock"]) == ("2.14.1+cu126", "9.0")
-    assert box.installed["torchvision"].endswith("+cu126")
+def test_init_writes_nothing_if_the_project_does_not_lock(box):
+    adopt(box, ["torch", "no-such-package"], init=None)
+    before = box.files()
+    assert "no-such-package" in box.ht("init", status=1).stderr
+    assert box.files() == before
 
 
-def test_a_default_index_with_only_this_platforms_wheels(box):
-    foreign = re.compile("macosx|win_|aarch64")
-    box.default.pages["simple"] = [
-        dist for dist in box.default.pages["simple"] if not foreign.search(dist.filename)
-    ]
-    box.on("gtx1080").project(init=SHARED).uv("sync")
-    assert box.torch == "2.14.1+cu126"
+def test_init_offline_leaves_the_planning_to_uv(box):
+    adopt(box.on("gtx1080"), ["torchvision"], init=["--offline"])
+    assert box.index.requests + box.default.requests == []
+    assert imported(box) == "2.14.1+cu126"
 
 
-def test_the_users_environments_stay(box):
-    table = "[tool.uv]\nenvironments = [\"sys_platform == 'linux'\"]\n"
-    box.on("gtx1080").project(more=table, init=SHARED).uv("sync")
-    assert box.torch == "2.14.1+cu126"
-    assert "darwin" not in box.read("uv.lock").partition("[[package]]")[0]
+def test_a_lock_from_before_init_gives_no_wrong_torch(box):
+    adopt(box.on("gtx1080"), init=None)
+    box.uv("lock")
+    box.ht("init")
+    for flag in ("--frozen", "--locked"):
+        box.uv("sync", flag, status=None)
+    assert imported(box) == "2.14.1+cu126"
+
+
+@pytest.mark.parametrize("left_out", ["macosx|win_|aarch64", "^torch-"])
+def test_a_default_index_that_lacks_files(box, left_out):
+    kept = (d for d in box.default.pages["simple"] if not re.search(left_out, d.filename))
+    box.default.pages["simple"] = list(kept)
+    box.on("gtx1080").project(backend="")
+    assert imported(box) == "2.14.1+cu126"
 
 
 def test_a_new_source_of_hatch_torch_reaches_the_forwarders(box):
     url = box.elsewhere("product").product_repository()
-    box.project(init=SHARED).uv("lock")
-    box.write("pyproject.toml", re.sub(r'hatch-torch @ [^"]+', f"hatch-torch @ {url}", box.read()))
-    assert "hatch-torch sync" in box.uv("sync", status=None).stderr
+    adopt(box)
+    box.uv("lock")
+    member = "torch-auto/pyproject.toml"
+    box.write(member, re.sub(r'hatch-torch @ [^"]+', f"hatch-torch @ {url}", box.read(member)))
     box.ht("sync")
     assert url in box.read("torch-auto/torch/pyproject.toml")
-
-
-def test_nothing_reaches_the_wheel(box):
-    box.project(init=None).uv("build", "--wheel", "-o", "../before")
-    box.ht("init", *SHARED)
-    box.uv("build", "--wheel", "-o", "../after")
-    before, after = (next(box.root.glob(f"../{name}/*.whl")) for name in ("before", "after"))
-    assert before.read_bytes() == after.read_bytes()
+    assert imported(box, "--locked").endswith("+cpu")

@@ -38,7 +38,7 @@ def project(box, dependencies):
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 def test_a_hard_project(real, case):
-    project(real.on(case["machine"]), case["dependencies"]).ht("init", "--offline")
+    project(real.on(case["machine"]), case["dependencies"]).ht("init", "--hook-only", "--offline")
     if "names" in case:
         warnings = json.loads(real.ht("explain", "--json").stdout)["warnings"]
         assert any(warning.startswith(f"{case['names']} ") for warning in warnings)

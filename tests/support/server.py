@@ -62,6 +62,8 @@ class Index:
         self.missing = missing
         self.flat = False  # one listing per backend, as some mirrors have
         self.sidecars = True  # .metadata files
+        self.without_sidecar = set()  # single files, by name
+        self.without_hash = set()
         self.ranges = True
         self.max_age = 0
         self.upload_time = None  # which uv needs under `exclude-newer`
@@ -108,16 +110,21 @@ class Index:
     def _link(self, folder, dist):
         host = self.store.url if dist.name.startswith(("torch", "triton")) else ""
         href = f"{host}/files/{folder}/{quote(dist.filename)}"
-        if dist.name != "torchaudio":  # the real index leaves some hashes out
+        # The real index leaves some hashes out.
+        if dist.name != "torchaudio" and dist.filename not in self.without_hash:
             href += f"#sha256={hashlib.sha256(dist.content).hexdigest()}"
         more = ""
-        if self.sidecars and dist.filename.endswith(".whl"):
+        if self._has_sidecar(dist):
             more = f' data-core-metadata="sha256={hashlib.sha256(dist.metadata).hexdigest()}"'
         if uploaded := self.upload_times.get(dist.filename, self.upload_time):
             more += f' data-upload-time="{uploaded}"'
         if folder == "simple" and dist.python:
             more += f' data-requires-python="{dist.python.replace(">", "&gt;")}"'
         return f'<a href="{href}"{more}>{dist.filename}</a>'
+
+    def _has_sidecar(self, dist):
+        is_listed = self.sidecars and dist.filename not in self.without_sidecar
+        return is_listed and dist.filename.endswith(".whl")
 
     def _file(self, handler):
         if self.override and self.override(handler) is not False:
@@ -127,7 +134,7 @@ class Index:
         folder, filename = unquote(urlsplit(handler.path).path).split("/")[-2:]
         wanted = filename.removesuffix(".metadata")
         dist = next((d for d in self.pages.get(folder, ()) if d.filename == wanted), None)
-        if dist is None or (wanted != filename and not self.sidecars):
+        if dist is None or (wanted != filename and not self._has_sidecar(dist)):
             return send(handler, self.missing)
         body = dist.content if wanted == filename else dist.metadata
         headers = {"Cache-Control": "max-age=31536000, immutable"}

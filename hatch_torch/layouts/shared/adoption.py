@@ -122,7 +122,7 @@ def _outlook(plan: SharedPlan, refusal: Refusal | None) -> Iterator[str]:
     if not plan.targets:
         yield "The project does not need torch yet. Once it does, each machine gets its own build."
         return
-    yield "Each machine gets the first of these builds of torch that runs on it:"
+    yield "Each machine gets the best of these builds of torch that runs on it:"
     for platform, target in {target.platform: target for target in plan.targets}.items():
         if target.builds:
             versions = (plan.builds[name].versions["torch"] for name in target.builds)

@@ -109,10 +109,13 @@ def _nothing_runs(checkout: Checkout, plan: SharedPlan, target: Target, refusal:
         lines.append(f"What holds torch: {'; '.join(plan.held_by)}.")
     if plan.fell_back or plan.index == PYPI:
         lines.append(f"{plan.fell_back} It was made with PyPI's builds alone.".strip())
-    lines.append(
-        "Run `hatch-torch sync` on this machine, and commit what it changes. It locks a build "
-        "that runs here, or says which requirement to loosen."
-    )
+    if named:
+        lines.append(f'To lock it, add "{named}" to `also` in [tool.hatch-torch]. {MEND}')
+    else:
+        lines.append(
+            "Run `hatch-torch sync` on this machine, and commit what it changes. It locks a build "
+            "that runs here, or says which requirement to loosen."
+        )
     if named != "cpu":
         lines.append("To go without the GPU, set HATCH_TORCH_BACKEND=cpu.")
     return "\n".join(lines)

@@ -80,6 +80,19 @@ class Search:
     def best(self, span: Span, wanted: Requirements, machine: Machine) -> FoundBuild:
         """Raises Refusal, with the reason, if there is no such build."""
         wanted, machine = self.for_span(span, wanted), machine._replace(python=span.slot.python)
+        try:
+            return self._best(span, wanted, machine)
+        except Refusal:
+            mismatched = _mismatched_companions(span)
+            if not mismatched:
+                raise
+        # The project insists on a pair that does not fit. Plain uv installs it, and torch runs.
+        needs = [need for need in wanted.needs if need.name not in mismatched]
+        found = self._best(span, wanted.with_needs(needs).within(f"=={span.torch.public}"), machine)
+        warning = f"{' and '.join(mismatched)} was built for another release of torch."
+        return found._replace(faults=found.faults + 1, warnings=(*found.warnings, warning))
+
+    def _best(self, span: Span, wanted: Requirements, machine: Machine) -> FoundBuild:
         refused: list[str] = []
         while len(refused) < _MOST_RELEASES_TRIED:
             others = wanted.within(",".join(f"!={release}" for release in refused))
@@ -237,6 +250,13 @@ class Search:
         for name, file in stack.index_only(files).items():
             pins[name] = BuildPin(name, str(file.version), own)
         return pins
+
+
+def _mismatched_companions(span: Span) -> list[str]:
+    """Name the locked companions that do not go with the locked torch."""
+    torch = Version(span.torch.public)
+    locked = [span.packages[name] for name in COMPANIONS if name in span.packages]
+    return [p.name for p in locked if not allows(companion_spec(p.name, torch), p.public)]
 
 
 def _has_a_file(package: LockedPackage, span: Span) -> bool:

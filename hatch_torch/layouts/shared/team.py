@@ -160,21 +160,53 @@ class Team:
         return supplied - pins.keys()
 
     def _lock_all(self) -> None:
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            outcomes = dict(zip(self._groups, pool.map(self._lock, self._groups), strict=True))
+        outcomes = self._lock_each(list(self._groups))
+        failed = [name for name, outcome in outcomes.items() if isinstance(outcome, UvError)]
+        for name in failed:
+            if parts := self._split_by_platform(name):
+                del outcomes[name]
+                outcomes |= self._lock_each(parts)
+
+        forwarded_names = {forwarder.name for forwarder in self.result.forwarders}
         for name, outcome in outcomes.items():
-            found = self._groups[name].found
             if isinstance(outcome, UvError):
-                self.result.errors.append(f"torch {name} is left out. {outcome}")
-                self.result.is_provisional = True
-                self.result.targets = [_without(target, name) for target in self.result.targets]
+                self._leave_out(name, outcome)
                 continue
+            found = self._groups[name].found
             self.result.files |= outcome
-            forwarded_names = {forwarder.name for forwarder in self.result.forwarders}
             versions = {n: pin.version for n, pin in found.pins.items() if n in forwarded_names}
             self.result.builds[name] = PlannedBuild(versions, found.faults, list(found.warnings))
-        if self._groups and not self.result.builds:
-            raise HatchTorchError(f"No build of torch could be locked.\n{self.result.errors[0]}")
+        if failed and not self.result.builds:
+            error = next(iter(outcomes.values()))
+            raise HatchTorchError(f"No build of torch could be locked.\n{error}")
+
+    def _lock_each(self, names: list[str]) -> dict[str, dict[str, str] | UvError]:
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return dict(zip(names, pool.map(self._lock, names), strict=True))
+
+    def _split_by_platform(self, name: str) -> list[str]:
+        """Give each platform a build of its own, so that one's failure does not cost the others.
+
+        Return their names, or none if the build is for one platform already.
+        """
+        group = self._groups[name]
+        names = {span.platform: f"{name}-{span.platform}" for span in group.spans}
+        if len(names) == 1 or self._groups.keys() & names.values():
+            return []
+        for span in group.spans:
+            self._groups.setdefault(names[span.platform], _Group(group.found)).spans.append(span)
+        self.result.targets = [
+            _renamed(target, name, names.get(target.platform, name))
+            for target in self.result.targets
+        ]
+        return list(names.values())
+
+    def _leave_out(self, name: str, error: UvError) -> None:
+        # The default index's build matters only to the backend `none`, and may well be absent.
+        if any(name in target.builds for target in self.result.targets):
+            self.result.errors.append(f"torch {name} is left out. {error}")
+            self.result.is_provisional = True
+        self.result.targets = [_without(target, name) for target in self.result.targets]
 
     def _lock(self, name: str) -> dict[str, str] | UvError:
         group, folder = self._groups[name], f"{BUILDS_FOLDER}/{name}"
@@ -193,3 +225,8 @@ def _without(target: Target, name: str) -> Target:
     rest = [other for other in target.builds if other != name]
     without = target._replace(builds=rest, left_out={**target.left_out, name: _NOT_LOCKED})
     return _without(without, name)
+
+
+def _renamed(target: Target, old: str, new: str) -> Target:
+    builds = [new if name == old else name for name in target.builds]
+    return target._replace(builds=builds, default=new if target.default == old else target.default)
