@@ -55,6 +55,9 @@ requires = []
 build-backend = "backend"
 backend-path = ["."]
 """
+MATCH_RUNTIME = """\
+extra-build-dependencies.kernels = [{ requirement = "torch", match-runtime = true }]
+"""
 
 
 def furnished(dist):
@@ -224,21 +227,34 @@ def test_a_copied_venv_needs_neither_uv_nor_the_project(team):
     assert team.index.requests == []
 
 
-@pytest.mark.parametrize(
-    "setting",
-    [
-        'no-build-isolation-package = ["kernels"]',
-        'extra-build-dependencies.kernels = [{ requirement = "torch", match-runtime = true }]',
-    ],
-    ids=["no-build-isolation", "match-runtime"],
-)
-def test_an_extension_is_built_against_the_real_torch(team, setting):
-    team.write("kernels/pyproject.toml", EXTENSION)
-    team.write("kernels/backend.py", EXTENSION_BACKEND)
-    team.replace('"torch>=2.4"', '"torch>=2.4", "kernels"')
-    team.replace("[tool.uv.sources]\n", '[tool.uv.sources]\nkernels = { path = "kernels" }\n')
-    team.write("pyproject.toml", f"{team.read()}\n[tool.uv]\n{setting}\n")
-    assert team.uv("run", "python", "-m", "kernels").stdout == f"{CUDA}\n"
+def add_extension(box, setting):
+    box.write("kernels/pyproject.toml", EXTENSION)
+    box.write("kernels/backend.py", EXTENSION_BACKEND)
+    box.replace('"torch>=2.4"', '"torch>=2.4", "kernels"')
+    box.replace("[tool.uv.sources]\n", '[tool.uv.sources]\nkernels = { path = "kernels" }\n')
+    box.write("pyproject.toml", f"{box.read()}\n[tool.uv]\n{setting}\n")
+
+
+def built_against(box, *options):
+    return box.uv("run", *options, "python", "-m", "kernels").stdout.strip()
+
+
+def test_a_build_without_isolation_sees_the_real_torch(team):
+    add_extension(team, 'no-build-isolation-package = ["kernels"]')
+    assert built_against(team) == CUDA
+
+
+def test_a_build_under_match_runtime_follows_torch(team):
+    add_extension(team, MATCH_RUNTIME)
+    assert built_against(team) == CUDA
+    team.uv("add", "torch==2.13.0")
+    assert built_against(team) == "2.13.0+cu126"
+
+    said = team.on("cpu").uv("sync", status=None).stderr
+    assert "`uv cache clean kernels`" in said and "`--reinstall-package kernels`" in said
+    team.uv("cache", "clean", "kernels")
+    assert built_against(team, "--reinstall-package", "kernels") == "2.13.0+cpu"
+    team.assert_idle()
 
 
 def test_no_build_isolation_for_every_package(box):

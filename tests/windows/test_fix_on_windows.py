@@ -14,7 +14,7 @@ def test_it_repairs_the_project_that_it_runs_from(windows):
     shutil.copytree(tools.ROOT / "hatch_torch", source / "hatch_torch")
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(tools.ROOT / name, source)
-    windows.project(init=["--offline"])
+    windows.project(init=["--hook-only", "--offline"])
     ours = f"hatch-torch @ file:///Z:{source.as_uri().removeprefix('file://')}"
     windows.write("pyproject.toml", re.sub(r'hatch-torch @ [^"\s]+', ours, windows.read()))
     windows.uv("sync")
@@ -25,6 +25,14 @@ def test_it_repairs_the_project_that_it_runs_from(windows):
     assert "something has replaced it" in result.stderr
     assert windows.installed == before
     assert not wine.OF_UNIX.search(result.output)
+
+
+def test_it_replaces_the_forwarder_that_owns_its_program(windows):
+    windows.project(["torch<2.15"], backend="").with_adapters(wine.HYPER_V).uv("sync")
+    assert windows.torch == "2.14.1+cpu"
+    result = windows.with_adapters(wine.RTX_3090).run(windows.script("verify-torch"), *FIX)
+    assert windows.torch == "2.14.1+cu126", result.output
+    assert windows.verify("--static")["build"]["status"] == "pass"
 
 
 def test_another_environment_by_its_folder(windows):

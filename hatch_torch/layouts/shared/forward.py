@@ -10,7 +10,7 @@ from pathlib import Path
 from hatch_torch.base import files, locking, terminal
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.python import running_python
-from hatch_torch.layouts.shared import choice, guards, startup, store, wheel
+from hatch_torch.layouts.shared import choice, guards, match_runtime, startup, store, wheel
 from hatch_torch.layouts.shared.plan import SharedPlan, digest
 from hatch_torch.model import record
 from hatch_torch.model.record import Record
@@ -43,12 +43,16 @@ def build_wheel(source: Path, output: str) -> str:
 
         lock = choice.read_build(root, build, plan)
         packages = choice.real_packages(lock, name, plan, checkout.slot)
+        if environment and (site := store.site_in(environment)):
+            version = str(packages[0].version)
+            match_runtime.check_no_build_goes_stale(project, source, site, name, version, arguments)
         recipe = store.recipe_for(name, lock, packages, arguments)
         again = any(arguments.reinstalls(package.name) for package in packages)
         store.fill(place / recipe.name, recipe, project, arguments, again=again)
         if environment:
             in_use = store.installed_stores(environment)
             store.discard_others(environment, name, kept=[place / recipe.name, *in_use])
+            store.free_running_commands(environment, name)
 
         recipe.arguments.append(f"--cache-dir={uv_cache_around(output)}")
         contents = wheel.Contents(

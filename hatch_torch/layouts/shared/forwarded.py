@@ -12,6 +12,7 @@ from packaging.version import Version
 from hatch_torch.index import metadata
 from hatch_torch.index.wheels import File
 from hatch_torch.layouts.shared.devices import is_device_package
+from hatch_torch.layouts.shared.match_runtime import built_against
 from hatch_torch.layouts.shared.plan import Forwarder
 from hatch_torch.layouts.shared.usage import Usage
 from hatch_torch.model import markers
@@ -49,7 +50,8 @@ def plan_forwarders(
         releases = [other for other_name, other in by_release if other_name == name]
         is_newest = release == max(releases, key=Version)
         where = markers.any_of(*(build.marker for build in builds)) if releases[1:] else ""
-        folder = forwarders.folder_name(name, release, is_newest=is_newest)
+        keeps_its_name = is_newest and not built_against(usage.project, name)
+        folder = forwarders.folder_name(name, release, is_newest=keeps_its_name)
         marker = markers.all_of(where, python)
         planned.append(Forwarder(name, release, folder, marker, requires[name, release]))
     for name, file in sorted(published.items()):

@@ -153,15 +153,22 @@ def run_program() -> int:
     return subprocess.call([*([sys.executable] if is_python else []), program, *sys.argv[1:]])
 
 
+def _use_the_tools() -> None:
+    """Put our commands' modules ahead of the project's own versions of them."""
+    # On Windows the command's own file is on the path, as a zip. Reading any package's metadata
+    # would hold it open, and a sync could then not replace it.
+    sys.path[:] = [_TOOLS, *(entry for entry in sys.path if not entry.lower().endswith(".exe"))]
+
+
 def verify_torch() -> int:
-    sys.path.insert(0, _TOOLS)  # ahead of the project's own versions of what it needs
+    _use_the_tools()
     from hatch_torch.cli.verify import main
 
     return main()
 
 
 def hatch_torch() -> int:
-    sys.path.insert(0, _TOOLS)
+    _use_the_tools()
     from hatch_torch.cli.main import main
 
     return main()

@@ -8,6 +8,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import Collection, Iterable
+from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -107,8 +108,9 @@ def fill(
             f"again.\n{redacted(error)}"
         )
     if new != store:  # only now, so that a failed download leaves the old files
-        shutil.rmtree(store)
+        old = store.rename(new.with_name(f"{new.name}-old"))
         new.rename(store)
+        shutil.rmtree(old, ignore_errors=True)  # Windows keeps a library that is in use
 
 
 def discard_others(environment: Path, name: str, kept: Iterable[Path]) -> None:
@@ -121,6 +123,35 @@ def discard_others(environment: Path, name: str, kept: Iterable[Path]) -> None:
         with contextlib.suppress(OSError):  # another build has just finished with it
             if time.time() - partial.stat().st_mtime > _ABANDONED_AFTER:
                 shutil.rmtree(partial)
+
+
+def free_running_commands(environment: Path, name: str) -> None:
+    """Let uv remove an installed forwarder while one of its commands, such as verify-torch, runs.
+
+    Windows cannot delete a running program, but can move it. A copy takes its place.
+    """
+    site = site_in(environment)
+    for forwarder in metadata.distributions(name=name, path=[str(site)]) if site else ():
+        for command in forwarder.entry_points:
+            program = environment / "Scripts" / f"{command.name}.exe"
+            if not _is_running(program):
+                continue
+            aside = tempfile.mkdtemp(prefix=".partial-", dir=environment / startup.STORES)
+            try:
+                shutil.copy(program.rename(Path(aside, program.name)), program)
+            except PermissionError:  # now, before uv has removed half of the forwarder
+                raise HatchTorchError(
+                    f"{program} is running, and Windows will not let uv replace it. Stop it and "
+                    "try again, or add `--no-sync`."
+                ) from None
+
+
+def _is_running(program: Path) -> bool:
+    try:
+        program.open("r+b").close()
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 def discard(root: Path, arguments: UvArguments, names: Iterable[str]) -> None:
