@@ -7,14 +7,10 @@ import zipfile
 import pytest
 
 from support import driver, tools, world
-from support.real_indexes import serve_real_torch
+from support.real_indexes import ONLY_HERE, serve_real_torch
 from support.sandbox import PYTHON
 from support.wheels import RealWheel
 
-# The indexes have wheels for this platform and this Python alone.
-ONLY_HERE = """[tool.uv]
-environments = ["sys_platform == 'linux' and platform_machine == 'x86_64'"]
-"""
 SHOW = "import torch, importlib.metadata as m; print(torch.__version__, m.version('torch'))\n"
 
 
@@ -31,7 +27,7 @@ def fresh_clone(team, backend):
     tables = f'{ONLY_HERE}[tool.hatch-torch]\nbackends = ["{backend}"]\n'
     team.project(["torch", "numpy"], tables, init=None).replace(f">={PYTHON}", f"=={PYTHON}.*")
     team.write("show.py", SHOW)
-    team.ht("init", "--shared-lock")
+    team.ht("init")
     team.uv("lock")
     mate = team.commit().clone("mate")
     del mate.env["HATCH_TORCH_INDEX"], mate.env["HATCH_TORCH_MACHINE"]

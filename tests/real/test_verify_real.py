@@ -51,13 +51,9 @@ def failures(checks):
     return [name for name, check in checks.items() if check["status"] == "fail"]
 
 
-@pytest.mark.main_job
-@pytest.mark.parametrize("installer", ["uv", "pip"])
-def test_the_main_job_on_real_torch(served, installer):
-    served.project(["torch", "numpy"])
-    served.uv("sync") if installer == "uv" else served.pip("install", ".")
-    assert served.torch == "2.13.0+cpu"
-    lines = served.run(".venv/bin/verify-torch").stdout.splitlines()
+def assert_real_torch_works(box, *verify_torch):
+    assert box.torch == "2.13.0+cpu"
+    lines = box.run(*verify_torch).stdout.splitlines()
     assert lines[0] == "OK: torch 2.13.0+cpu works on the CPU."
     passed = [line.split()[1] for line in lines if line.startswith("pass")]
     assert passed == [
@@ -71,6 +67,21 @@ def test_the_main_job_on_real_torch(served, installer):
         "optimizer",
     ]
     assert len(lines) < 24
+
+
+@pytest.mark.main_job
+def test_the_tutorial(served):
+    served.uv("init", "demo")
+    served.root /= "demo"
+    served.ht("init")
+    served.uv("add", "torch>=2.6", "numpy")
+    assert_real_torch_works(served, "uv", "run", "verify-torch")
+
+
+@pytest.mark.main_job
+def test_pip_installs_a_project_with_real_torch(served):
+    served.project(["torch", "numpy"]).pip("install", ".")
+    assert_real_torch_works(served, ".venv/bin/verify-torch")
 
 
 def test_the_example_runs(served):

@@ -8,6 +8,10 @@ from support.server import Index
 # What lets uv reach the default index from here.
 NETWORK = ("HTTPS_PROXY", "https_proxy", "SSL_CERT_FILE", "UV_DEFAULT_INDEX")
 OUTER = {name: os.environ.get(name) for name in NETWORK}
+# `serve_real_torch` has wheels for this platform and this Python alone.
+ONLY_HERE = """[tool.uv]
+environments = ["sys_platform == 'linux' and platform_machine == 'x86_64'"]
+"""
 
 
 def use_the_real_default_index(box):
