@@ -1,4 +1,4 @@
-"""Install the example project through the hook, run it, and end in verify-torch.
+"""Adopt the example project, install it, run it, and end in verify-torch.
 
 Needs only Python 3.10 or newer. Everything it makes goes into one folder.
 """

@@ -236,7 +236,7 @@ def image_world(request, tmp_path_factory, build_tools, uv_cache, refusing_proxy
     """A builder, and a sandbox with its indexes, whose hatch-torch came from a git URL."""
     require(request, "containers", containers.missing_tools())
     folder = tmp_path_factory.mktemp("images")
-    (uv,) = tools.download("uv", *tools.as_installed("uv"))
+    (uv,) = tools.download("uv", containers.pinned_uv())
     default = Index({"simple": [*build_tools, RealWheel(uv), *world.default_page()]}, missing=404)
     index = Index(world.torch_pages())
     env = base_environment(folder, uv_cache, f"{default.url}/simple", refusing_proxy.url)

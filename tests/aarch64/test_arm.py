@@ -1,4 +1,4 @@
-"""The hook and the commands on an aarch64 Python. uv itself is this machine's."""
+"""Both layouts and the commands on an aarch64 Python. uv itself is this machine's."""
 
 import json
 
@@ -6,10 +6,10 @@ from support.qemu import ARM_PYTHON
 from support.sandbox import PYTHON
 
 
-def adopted(box):
+def adopted(box, *options):
     box.project(["torch", "torchvision"], init=None)
     box.replace(f'">={PYTHON}"', f'">={ARM_PYTHON}"')
-    box.ht("init", "--offline")
+    box.ht("init", *options)
     return box
 
 
@@ -18,7 +18,7 @@ def test_a_gh200(arm):
     box.uv("sync")
     assert "+cu13" in box.torch
     assert box.installed["torchvision"].endswith(box.torch.partition("+")[2])
-    (wheel,) = box.root.glob(".venv/lib/*/site-packages/torch-*/WHEEL")
+    (wheel,) = box.root.glob(".venv/torch-auto/torch-*/lib/*/site-packages/torch-*/WHEEL")
     assert "aarch64" in wheel.read_text()
     machine = box.record["machine"]
     assert (machine["arch"], machine["libc"]) == ("aarch64", "glibc 2.28")
@@ -28,7 +28,7 @@ def test_a_gh200(arm):
 
 
 def test_a_jetson_is_refused_and_the_way_out_works(arm):
-    box = adopted(arm("jetson-orin"))
+    box = adopted(arm("jetson-orin"), "--hook-only", "--offline")
     refusal = box.uv("sync", status=None).output
     assert "JetPack 6" in refusal
     assert "HATCH_TORCH_BACKEND=cpu" in refusal

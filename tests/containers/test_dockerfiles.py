@@ -6,36 +6,33 @@ import re
 import pytest
 
 from support import tools
-from support.sandbox import PYTHON
+from support.containers import EXAMPLES
+from support.sandbox import HOOK_ONLY, PYTHON
 from support.wheels import RealWheel
 from support.wine import RTX_3090, WindowsSandbox
 
-EXAMPLES = tools.ROOT / "examples" / "docker"
+DEV = '[dependency-groups]\ndev = ["six"]\n'
 SHOW_TORCH = ["python", "-c", "import demo, torch; print(torch.__version__)"]
 
 
-@pytest.mark.parametrize(
-    ("layout", "init"),
-    [("hook", []), ("selector", ["--selector"]), ("shared-lock", ["--shared-lock"])],
-)
+@pytest.mark.parametrize(("layout", "init"), [("hook", HOOK_ONLY), ("shared-lock", [])])
 def test_an_example(builder, context, layout, init):
-    context.project(init=None).replace(f'">={PYTHON}"', '">=3.10"')
+    context.project(more=DEV, init=None).replace(f'">={PYTHON}"', '">=3.10"')
     context.ht("init", *init)
     context.uv("lock", HATCH_TORCH_BACKEND="cu126")
     log = builder.build(context.root, EXAMPLES / f"{layout}.Dockerfile", layout)
     assert log.index("+ torch==") < log.index("COPY . ./"), "torch is not in the dependency layer"
     assert builder.run(layout, *SHOW_TORCH) == "2.14.1+cu126\n"
-
-    if layout == "hook":
-        assert "A GPU is required" in builder.run(layout, status=1)
-        found = json.loads(builder.run(layout, "hatch-torch", "detect", "--json"))
-        assert found["libc"] == "glibc 2.36"
+    assert "No module named 'six'" in builder.run(layout, "python", "-c", "import six", status=1)
+    assert "A GPU is required" in builder.run(layout, status=1)
+    found = json.loads(builder.run(layout, "hatch-torch", "detect", "--json"))
+    assert found["libc"] == "glibc 2.36"
 
 
 @pytest.mark.windows
 def test_a_backend_that_is_named_on_windows_reaches_the_image(builder, context, windows_tool):
     context.project(init=None).replace(f'">={PYTHON}"', '">=3.10"')
-    context.ht("init")
+    context.ht("init", *HOOK_ONLY)
     # There is no git under Wine, so both systems take hatch-torch from the URL of its wheel.
     wheel = f"{context.default.url}/files/loose/{tools.product_wheel().name}"
     context.default.pages["loose"] = [RealWheel(tools.product_wheel())]

@@ -43,6 +43,7 @@ def test_a_broken_driver_never_means_no_gpu(box, fault):
 
 
 def test_a_container_gets_the_build_for_the_card_that_it_was_given(box):
-    Driver([GTX_1080], other_cards=[RTX_5090], container=True).install(box.project()).uv("sync")
+    box.project(init=["--hook-only"])
+    Driver([GTX_1080], other_cards=[RTX_5090], container=True).install(box).uv("sync")
     assert box.torch.endswith("+cu126")
     assert [gpu["arch"] for gpu in box.record["machine"]["gpus"]] == ["6.1"]

@@ -5,12 +5,20 @@ A build shares this machine's network, so it reaches the loopback indexes and De
 
 import json
 import os
+import re
 import shutil
 import subprocess
 
 from support import tools
 
 BASE = "localhost/python:3.12-slim"  # what FROM finds without asking a registry
+EXAMPLES = tools.ROOT / "examples" / "docker"
+
+
+def pinned_uv():
+    """Return the one requirement on uv that the example Dockerfiles have."""
+    (pin,) = {re.search(r"uv==\S+", path.read_text())[0] for path in EXAMPLES.iterdir()}
+    return pin
 
 
 def missing_tools():
@@ -48,7 +56,8 @@ class Builder:
     def _buildah(self, *arguments, status=0):
         store = ["--root", self.folder / "root", "--runroot", self.folder / "run"]
         command = ["buildah", *store, *arguments]
-        env = {"PATH": os.environ["PATH"], "BUILDAH_ISOLATION": "chroot"}
+        # buildah keeps its cache mounts under TMPDIR.
+        env = {"PATH": os.environ["PATH"], "BUILDAH_ISOLATION": "chroot", "TMPDIR": self.folder}
         streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         result = subprocess.run(command, env=env, text=True, timeout=900, **streams)
         assert result.returncode == status, result.stdout

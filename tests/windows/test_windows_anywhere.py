@@ -39,6 +39,6 @@ def test_a_script_gets_its_torch_its_arguments_and_its_status(windows):
 
 
 def test_export(windows):
-    windows.project().ht("export", "-o", "out.txt")
+    windows.project(init=["--hook-only"]).ht("export", "-o", "out.txt")
     windows.uv_pip("install", "--require-hashes", "-r", "out.txt")
     assert "+cu" in windows.torch

@@ -4,8 +4,8 @@ import json
 import zipfile
 
 from support import driver, wine
+from support.sandbox import HOOK_ONLY
 
-OLD_CARD = driver.Driver([driver.GTX_1080], version="581.57")
 NEW_CARD = driver.Driver([driver.RTX_5090], version="581.57")
 
 
@@ -13,7 +13,7 @@ def test_the_hook(windows):
     windows.project(["torch>=2.4", "torchvision"], init=None)
     windows.write("pyproject.toml", windows.read().replace("\n", "\r\n"))
     before = windows.files()
-    windows.ht("init")
+    windows.ht("init", *HOOK_ONLY)
     windows.uv("sync")
     assert (windows.torch, windows.installed["torchvision"]) == ("2.14.1+cu126", "0.29.2+cu126")
     assert windows.record["machine"]["nvidia_driver"] == "560.94"
@@ -31,43 +31,29 @@ def test_the_hook(windows):
     assert windows.files()["pyproject.toml"] == before["pyproject.toml"]
 
 
-def test_a_selector(windows):
-    windows.project(backend="", init=["--selector"]).uv("sync")
-    assert windows.torch == "2.14.1+cu126"
-    assert "\\" not in windows.read() + windows.read("uv.lock")  # teammates may be on Linux
-    # Python 3.11 reads these in the code page, and some accents would stop it from starting.
-    assert all(path.read_bytes().isascii() for path in windows.root.glob(".venv/Lib/*/*.pth"))
-    windows.ht("use", "cpu")
-    windows.uv("sync")
-    assert windows.torch.endswith("+cpu")
-
-
 def test_a_shared_lock(windows):
-    windows.project(["torchvision"], init=["--shared-lock"]).uv("lock")
+    windows.project(["torch<2.15", "torchvision"]).uv("lock")
     before = windows.files()
+    for name in ("pyproject.toml", "uv.lock", "torch-auto/torch/pyproject.toml"):
+        assert "\\" not in windows.read(name)  # teammates may be on Linux
     show = ["run", "--locked", "python", "-c", "import torch; print(torch.__version__)"]
     assert windows.uv(*show).stdout == "2.14.1+cu126\n"
     assert windows.installed["torchvision"] == "0.29.2+cu126"
     assert windows.verify("--static", "--require", "cuda")["record"]["status"] == "pass"
+    # Python 3.11 reads these in the code page, and some accents would stop it from starting.
+    ours = windows.root.glob(".venv/Lib/*/_torch_auto_*.pth")
+    assert [path.read_bytes().isascii() for path in ours] == [True, True]
 
     windows.with_adapters(wine.HYPER_V, nvml=NEW_CARD).ht("sync", "--locked")
-    assert windows.uv(*show).stdout == "2.14.1+cu130\n"
+    assert windows.uv(*show).stdout.startswith("2.14.1+cu13")
     windows.forget_environment()
-    assert windows.uv(*show).stdout == "2.14.1+cu130\n"
+    assert windows.uv(*show).stdout.startswith("2.14.1+cu13")
     windows.uv("sync")  # Wine gives a folder's last change as its birth, so .venv looks new again
     windows.assert_idle(["run", "--locked", "python", "-V"])
     assert windows.files() == before
 
-
-def test_a_plain_shared_lock(windows):
-    windows.project(init=["--shared-lock", "--plain"]).uv("lock")
-    windows.ht("sync", "--locked")
-    assert windows.torch.endswith("+cu126")
-
-    windows.forget_environment()
-    windows.write("sync.bat", windows.ht("env", "--shell", "cmd").raw + b"uv sync --locked\r\n")
-    windows.with_adapters(wine.RTX_3090).run("cmd", "/c", "sync.bat")
-    assert windows.torch.endswith("+cu126")
+    windows.uv("add", "torch==2.12.1")
+    assert windows.torch.startswith("2.12.1+cu13")
 
 
 def test_a_folder_as_the_index_though_its_url_lacks_a_slash(windows):
@@ -76,5 +62,5 @@ def test_a_folder_as_the_index_though_its_url_lacks_a_slash(windows):
             windows.write(f"../wheels/cu126/{dist.filename}", dist.content)
     windows.env["HATCH_TORCH_INDEX"] = f"file://Z:{windows.root.parent}/wheels"
     assert json.loads(windows.ht("explain", "--json").stdout)["torch"] == "2.10.0"
-    windows.project().uv("sync")
+    windows.project(init=HOOK_ONLY).uv("sync")
     assert windows.torch == "2.10.0+cu126"

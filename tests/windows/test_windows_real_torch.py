@@ -34,5 +34,6 @@ def test_the_example(online):
     online.root /= "work/line-fit"
     build = online.with_adapters(wine.RTX_3090).verify("--static", status=1)["build"]
     assert "is a CPU build, which cannot use GeForce RTX 3090" in build["detail"]
-    found = json.loads(online.ht("inspect", "--json", ".venv/Lib/site-packages").stdout)
+    (store,) = online.root.glob(".venv/torch-auto/torch-*/Lib/site-packages")
+    found = json.loads(online.ht("inspect", "--json", store).stdout)
     assert found["sass"] == []
