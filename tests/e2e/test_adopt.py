@@ -1,5 +1,6 @@
 """`init` and `remove` on the shapes that real projects have."""
 
+import re
 import shutil
 import zipfile
 
@@ -7,7 +8,10 @@ import pytest
 
 from hatch_torch.base.files import read_toml
 from support import tools
-from support.sandbox import HATCHLING, PYTHON
+from support.layouts import both_layouts
+from support.sandbox import HATCHLING, HOOK_ONLY, PYTHON
+
+pytestmark = pytest.mark.usefixtures("no_name_of_torchs_index")
 
 PROJECTS = tools.ROOT / "fixtures" / "projects"
 SHAPES = [
@@ -64,19 +68,8 @@ def test_a_real_shape_gets_the_right_torch(box, shape):
     box.assert_idle(["sync", *options], ["run", *options, "python", "-V"])
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-def test_a_real_shape_takes_a_shared_lock(box, shape):
-    if "project" not in read_toml(copied(box, shape).root / "pyproject.toml"):
-        assert "a [project] table" in box.ht("init", "--shared-lock", "--plain", status=1).stderr
-        box.write("pyproject.toml", '[project]\nname = "root"\nversion = "0"\n' + box.read())
-    assert_round_trip(box, "--shared-lock")
-    box.ht("init", "--shared-lock")
-    box.commit().on("gtx1080").ht("sync", *SYNC_OPTIONS.get(shape, []))
-    assert box.torch.endswith("+cu126")
-
-
 @pytest.mark.parametrize("name", BACKENDS)
-def test_the_selector_leaves_the_backend_and_the_wheel_alone(box, name):
+def test_a_shared_lock_leaves_the_backend_and_the_wheel_alone(box, name):
     requirement, backend = BACKENDS[name]
     system = f'[build-system]\nrequires = ["{requirement}"]\nbuild-backend = "{backend}"\n'
     box.on("gtx1080").project(more='description = "A demo"\n', backend=system, init=None)
@@ -87,7 +80,7 @@ def test_the_selector_leaves_the_backend_and_the_wheel_alone(box, name):
             return {member: archive.read(member) for member in archive.namelist()}
 
     before = wheel()
-    box.ht("init", *["--selector"] * (name == "hatchling"))
+    box.ht("init", "--no-hook")
     assert box.read().count(system) == 1
     box.uv("sync")
     assert box.torch == "2.14.1+cu126"
@@ -97,12 +90,12 @@ def test_the_selector_leaves_the_backend_and_the_wheel_alone(box, name):
 
 def test_a_flat_setuptools_project_still_finds_its_package(box):
     system = '[build-system]\nrequires = ["setuptools"]\nbuild-backend = "setuptools.build_meta"\n'
-    box.project(backend=system).run("sh", "-c", "mv src/demo . && rmdir src")
+    box.project(backend=system, init=[]).run("sh", "-c", "mv src/demo . && rmdir src")
     box.uv("sync", "--no-editable")
     box.run(box.venv(), "-I", "-c", "import demo, torch")
 
 
-@pytest.mark.parametrize("layout", [[], ["--selector"], ["--shared-lock"]], ids=str)
+@both_layouts
 @pytest.mark.parametrize(
     "saved",
     [
@@ -113,28 +106,28 @@ def test_a_flat_setuptools_project_still_finds_its_package(box):
     ],
     ids=["crlf", "bom", "bom and crlf", "case, spaces, no final newline"],
 )
-def test_files_as_people_save_them(box, saved, layout):
+def test_files_as_people_save_them(box, saved, init):
     original = saved(box.project(more="# café\n", init=None).read())
     box.write("pyproject.toml", original)
-    assert_round_trip(box, *layout)
-    box.ht("init", *layout)
+    assert_round_trip(box, *init, "--offline")
+    box.ht("init", *init, "--offline")
     written = box.files()["pyproject.toml"]
     assert written.count(b"\r\n") == written.count(b"\n") * (b"\r\n" in original)
     box.on("gtx1080").ht("sync")
     assert box.torch == "2.14.1+cu126"
 
 
-@pytest.mark.parametrize("layout", [[], ["--selector"], ["--shared-lock"]], ids=str)
-def test_remove_after_later_edits_keeps_them(box, layout):
+@both_layouts
+def test_remove_after_later_edits_keeps_them(box, init):
     box.project(init=None)
     before = read_toml(box.root / "pyproject.toml")
-    box.ht("init", *layout)
+    box.ht("init", *init)
     box.replace('version = "1.0"', 'version = "2.0"  # bumped')
     box.ht("remove")
     before["project"]["version"] = "2.0"
     assert read_toml(box.root / "pyproject.toml") == before
     assert "# bumped" in box.read()
-    assert not (box.root / "torch-selector").exists()
+    assert not (box.root / "torch-auto").exists()
 
 
 @pytest.mark.parametrize(
@@ -160,11 +153,10 @@ def test_what_cannot_be_handled_gets_a_reason_and_an_untouched_file(box, text, w
     assert box.files() == before
 
 
-@pytest.mark.parametrize("layout", [[], ["--selector"], ["--shared-lock"]], ids=str)
-def test_a_project_that_allows_older_pythons_than_hatch_torch_does(box, layout):
+@both_layouts
+def test_a_project_that_allows_older_pythons_than_hatch_torch_does(box, init):
     box.project(init=None).replace(f">={PYTHON}", ">=3.9")
-    warned = "needs Python 3.10" in box.ht("init", *layout).stdout
-    assert warned == (layout != ["--shared-lock"])
+    assert "needs Python 3.10" in box.ht("init", *init).stdout
     box.on("gtx1080").ht("sync")
     assert box.torch == "2.14.1+cu126"
     assert box.verify("--static")["build"]["status"] == "pass"
@@ -172,16 +164,15 @@ def test_a_project_that_allows_older_pythons_than_hatch_torch_does(box, layout):
     box.commit().clone("mate").ht("sync", "--locked")
 
 
-def test_init_warns_of_a_local_source_and_steers_libraries(box):
-    output = box.project(init=None).ht("init").stdout
+def test_init_warns_of_a_local_source(box):
+    output = box.project(init=None).ht("init", "--offline").stdout
     assert "teammates will not have" in output
-    assert "--selector" in output
 
 
-@pytest.mark.parametrize("layout", [[], ["--selector"], ["--shared-lock"]], ids=str)
-def test_init_offline_makes_no_request(box, layout):
+@both_layouts
+def test_init_offline_makes_no_request(box, init):
     # Later ROCm builds need more SDK packages than the stand-in index has.
-    box.project(["torch<2.14", "needs-vision"], init=["--offline", *layout])
+    box.project(["torch<2.14", "needs-vision"], init=["--offline", *init])
     assert box.index.requests + box.default.requests == []
     box.on("gtx1080").ht("sync")
     assert box.torch == "2.13.0+cu126"
@@ -195,32 +186,40 @@ def test_the_installers_offline_variables_stop_every_request(box, variable):
     assert box.index.requests + box.default.requests == []
 
 
-@pytest.mark.parametrize("layout", [[], ["--shared-lock"]], ids=str)
-def test_toml_1_1_which_uv_reads(box, layout):
+@both_layouts
+def test_toml_1_1_which_uv_reads(box, init):
     table = "[tool.mine]\nlimits = {\n  low = 1,  # why\n}\n"
     box.project(more=table, backend="", init=None).uv("lock")
-    assert_round_trip(box, *layout)
-    box.ht("init", *layout)
+    assert_round_trip(box, *init)
+    box.ht("init", *init)
     box.on("gtx1080").ht("sync")
     assert (box.torch, table in box.read()) == ("2.14.1+cu126", True)
 
 
 def test_init_shows_the_resolvers_own_error(box):
-    output = box.project(["torch", "no-such-package"], init=None).ht("init").stdout
+    output = box.project(["torch", "no-such-package"], init=None).ht("init", *HOOK_ONLY).stdout
     assert "could not be resolved" in output
     assert "no-such-package was not found" in output
 
 
-def test_init_finds_packages_without_uv(box):
+def test_a_project_that_cannot_be_locked_gets_no_shared_lock(box):
+    before = box.project(["torch", "no-such-package"], init=None).files()
+    assert "no-such-package was not found" in box.ht("init", status=1).stderr
+    assert box.files() == before
+
+
+def test_without_uv_init_writes_the_hook_alone_and_finds_the_packages(box):
     box.project(["needs-vision", "pins-torch"], init=None)
     box.uv_pip("install", "pip", tools.product_wheel())
     box.run(".venv/bin/hatch-torch", "init", PATH="/usr/bin:/bin")
     assert 'packages = ["torch==2.12.1", "torchvision"]' in box.read()
+    assert "[tool.hatch-torch]" not in box.read() and not (box.root / "torch-auto").exists()
 
 
 def test_the_lines_in_the_docs_work_by_hand(box):
-    blocks = (tools.ROOT / "docs" / "adoption.md").read_text().split("```toml\n")
-    lines = next(block for block in blocks if "hooks.torch]" in block).partition("```")[0]
+    manual = "".join(path.read_text() for path in tools.ROOT.glob("docs/**/*.md"))
+    blocks = re.findall(r"(?s)```toml\n(.*?)```", manual)
+    (lines,) = [block for block in blocks if "hooks.torch]" in block and "cache-keys" in block]
     head = f'[project]\nname = "demo"\nversion = "1"\nrequires-python = ">={PYTHON}"\n'
     source = tools.product_wheel().as_uri()
     box.project(init=None)
@@ -230,18 +229,19 @@ def test_the_lines_in_the_docs_work_by_hand(box):
     assert box.torch == "2.14.1+cu126"
 
 
-def test_a_glob_among_the_cache_keys_works_until_init_or_remove_takes_it_out(box):
-    box.on("gtx1080").project()
-    named = box.read()
-    lines = [line for line in named.splitlines(keepends=True) if ".torch/watch/" in line]
-    globbed = named.replace("".join(lines), '    { file = ".torch/watch/*" },\n')
-    box.write("pyproject.toml", globbed)
+@both_layouts
+def test_indexes_that_another_table_splits_keep_their_order(box, company, init):
+    def index(name, url, more=""):
+        return f'[[tool.uv.index]]\nname = "{name}"\nurl = "{url}"\n{more}\n'
+
+    more = index("acme", f"{company.url}/simple")
+    more += '[tool.uv.sources]\ntorch = { index = "cpu" }\n\n'
+    more += index("cpu", f"{box.index.url}/cpu", "explicit = true\n")
+    more += "[tool.mine]\nlimit = 1\n\n" + index("rest", f"{box.default.url}/simple")
+    assert_round_trip(box.on("gtx1080").project(["torch", "acme-lib"], more, init=None), *init)
+    box.ht("init", *init)
+    tool = read_toml(box.root / "pyproject.toml")["tool"]
+    assert [entry["name"] for entry in tool["uv"]["index"]] == ["acme", "rest"]
+    assert tool["mine"] == {"limit": 1}
     box.uv("sync")
-    box.ht("use", "xpu")
-    box.uv("sync")
-    assert box.torch.endswith("+xpu")
-    box.ht("init")
-    assert sorted(box.read().splitlines()) == sorted(named.splitlines())
-    box.write("pyproject.toml", globbed)
-    box.ht("remove")
-    assert "cache-keys" not in box.read()
+    assert (box.torch, box.installed["acme-core"]) == ("2.14.1+cu126", "1.0")

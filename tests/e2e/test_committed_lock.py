@@ -1,24 +1,23 @@
-"""A team that commits uv.lock, with the hook or a selector."""
-
-import re
+"""A team that commits uv.lock, with the hook alone."""
 
 import pytest
 
 from support import world
+from support.sandbox import HOOK_ONLY
+
+pytestmark = pytest.mark.usefixtures("no_name_of_torchs_index")
 
 WINDOWS = ["--python-platform", "x86_64-pc-windows-msvc"]
 MAC = ["--python-platform", "aarch64-apple-darwin"]
-both_layouts = pytest.mark.parametrize("init", [(), ("--selector",)], ids=["hook", "selector"])
 
 
 def pull(box, other):
     box.git("pull", "-q", "--ff-only", other.commit().root)
 
 
-@both_layouts
 @pytest.mark.new_torch
-def test_a_locked_build_that_runs_here_is_kept(box, init):
-    box.on("gtx1080").project(init=init).uv("sync")
+def test_a_locked_build_that_runs_here_is_kept(box):
+    box.on("gtx1080").project(init=HOOK_ONLY).uv("sync")
     mate = box.commit().clone("mate").on("rtx3090")
     mate.uv("sync", "--locked")
     mate.uv("sync")
@@ -32,37 +31,8 @@ def test_a_locked_build_that_runs_here_is_kept(box, init):
     mate.uv("sync", "--locked")
 
 
-@both_layouts
-@pytest.mark.new_torch
-def test_three_platforms_settle_on_one_lock(box, init):
-    box.on("gtx1080").project(["torch>=2.4", "torchvision"], init=init).uv("sync")
-    windows = box.commit().clone("windows").on("windows-rtx3090")
-    windows.uv("sync", *WINDOWS)
-    mac = windows.commit().clone("mac").on("mac-m1-macos14")
-    mac.uv("sync", *MAC)
-    pull(box, mac)
-    pull(windows, mac)
-    for developer, options in ((box, []), (windows, WINDOWS), (mac, MAC)):
-        developer.uv("sync", "--locked", *options)
-        developer.uv("sync", *options)
-        assert developer.git("status", "--porcelain") == ""
-    assert (box.torch, mac.torch) == ("2.14.1+cu126", "2.14.1")
-    assert "+cu13" in windows.torch
-    assert windows.installed["torchvision"].endswith(windows.torch[-6:])
-
-
-def test_a_teammates_route_survives_uv_add(box):
-    box.on("windows-rtx3090").project().uv("lock")
-    (theirs,) = [version for version in box.locked() if "+cu" in version]
-    linux = box.commit().clone("linux").on("rx7900")
-    linux.uv("add", "torchvision", "six")
-    assert "+rocm" in linux.torch
-    assert theirs in linux.locked()
-    assert f"0.29.2+{theirs[-5:]}" in linux.locked("torchvision")
-
-
 def test_a_change_of_backend_moves_nothing_outside_the_stack(box):
-    box.on("gtx1080").project(["torch", "numpy<2"]).uv("sync")
+    box.on("gtx1080").project(["torch", "numpy<2"], init=HOOK_ONLY).uv("sync")
     box.replace("numpy<2", "numpy")
     box.uv("sync")
     assert "needs to be updated" in box.on("rtx5090").uv("sync", "--locked", status=None).stderr
@@ -71,17 +41,15 @@ def test_a_change_of_backend_moves_nothing_outside_the_stack(box):
     assert box.installed["numpy"] == "1.26.4"
 
 
-@both_layouts
-def test_hatch_torch_sync_keeps_the_locked_version(box, init):
-    box.project(["torch==2.10.0", "torchvision"], init=init).uv("sync")
+def test_hatch_torch_sync_keeps_the_locked_version(box):
+    box.project(["torch==2.10.0", "torchvision"], init=HOOK_ONLY).uv("sync")
     box.replace("torch==2.10.0", "torch>=2.4")
     box.uv("sync")
     assert box.torch == "2.10.0+cpu"
-    others = box.locked()
     box.on("rtx5090").ht("sync")
     assert box.torch.startswith("2.10.0+cu1")
     assert box.installed["torchvision"] == box.torch.replace("2.10.0", "0.25.0")
-    assert set(box.locked()) == {*others, box.torch}
+    assert box.torch in box.locked()
     box.uv("sync", "--locked")
     assert box.verify("--static")["record"]["status"] == "pass"
     box.uv("sync", "--upgrade-package", "torch")
@@ -89,7 +57,7 @@ def test_hatch_torch_sync_keeps_the_locked_version(box, init):
 
 
 def test_uv_add_keeps_an_old_stack_together(box):
-    box.project(["torch==2.10.0", "torchcodec", "torchaudio"]).uv("sync")
+    box.project(["torch==2.10.0", "torchcodec", "torchaudio"], init=HOOK_ONLY).uv("sync")
     stack = box.installed
     box.uv("add", "torch>=2.4")
     assert box.installed == stack
@@ -100,7 +68,7 @@ def test_uv_add_keeps_an_old_stack_together(box):
 
 @pytest.mark.old_torch
 def test_hatch_torch_sync_moves_on_when_no_backend_here_has_the_version(box):
-    box.project(["torch==2.6.0"]).uv("sync")
+    box.project(["torch==2.6.0"], init=HOOK_ONLY).uv("sync")
     box.replace("torch==2.6.0", "torch>=2.4")
     box.uv("sync")
     box.on("rtx5090").ht("sync")
@@ -108,7 +76,7 @@ def test_hatch_torch_sync_moves_on_when_no_backend_here_has_the_version(box):
 
 
 def test_new_releases_alone_never_fail_locked(box):
-    box.on("rtx5090").project().uv("sync")
+    box.on("rtx5090").project(init=HOOK_ONLY).uv("sync")
     before = box.torch
     backend = before.partition("+")[2]
     box.index.pages[backend] += world.future("2.19.0", backend)
@@ -118,18 +86,8 @@ def test_new_releases_alone_never_fail_locked(box):
     assert mate.torch == before
 
 
-def test_a_newer_catalog_never_fails_locked(box):
-    """The lock was made by a hatch-torch that knew of less, and so wrote other bounds."""
-    box.on("rtx5090").project().uv("sync")
-    lock, count = re.subn(r'">=2.\d+.0", (index = "\S+cu13)', r'">=2.3.4", \1', box.read("uv.lock"))
-    assert count
-    box.write("uv.lock", lock)
-    box.commit().clone("mate").uv("sync", "--locked")
-
-
-@both_layouts
-def test_backend_locked_follows_the_lock_on_any_hardware(box, init):
-    box.on("rx7900").project(init=init).uv("sync")
+def test_backend_locked_follows_the_lock_on_any_hardware(box):
+    box.on("rx7900").project(init=HOOK_ONLY).uv("sync")
     bot = box.commit().clone("bot").on("cpu")
     bot.uv("sync", "--locked", status=None)
     bot.env["HATCH_TORCH_BACKEND"] = "locked"
@@ -143,23 +101,24 @@ def test_backend_locked_follows_the_lock_on_any_hardware(box, init):
 
 
 def test_backend_locked_needs_a_lock(box):
-    output = box.project().uv("sync", status=None, HATCH_TORCH_BACKEND="locked").output
-    assert "has no route" in output
+    output = (
+        box.project(init=HOOK_ONLY).uv("sync", status=None, HATCH_TORCH_BACKEND="locked").output
+    )
+    assert "has no torch" in output
 
 
 def test_a_lock_serves_every_python_that_the_project_allows(box):
     box.on("rtx5090").project(init=None)
     box.write("pyproject.toml", box.read().replace(box.read().split('"')[5], ">=3.10"))
-    box.ht("init")
+    box.ht("init", *HOOK_ONLY)
     box.uv("sync")
     assert "+cu13" in box.torch
     assert "cp310-cp310-manylinux_2_28_x86_64" in box.read("uv.lock")
     box.commit().clone("mate").uv("sync", "--locked")
 
 
-@both_layouts
-def test_a_windows_teammates_route_leaves_the_macs_on_the_default_index(box, init):
-    box.on("rtx5090").project(["torch", "torchvision"], init=init).uv("lock")
+def test_a_lock_made_on_windows_leaves_the_macs_on_the_default_index(box):
+    box.on("rtx5090").project(["torch", "torchvision"], init=HOOK_ONLY).uv("lock")
     box.on("windows-rtx3090").uv("lock")
     mac = box.commit().clone("mac").on("mac-m3")
     mac.uv("sync", "--locked", *MAC, MACOSX_DEPLOYMENT_TARGET="15.0")

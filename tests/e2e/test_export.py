@@ -5,7 +5,11 @@ from contextlib import closing
 import pytest
 
 from support import dates
+from support.layouts import both_layouts
+from support.sandbox import HOOK_ONLY
 from support.wheels import StandIn
+
+pytestmark = pytest.mark.usefixtures("no_name_of_torchs_index")
 
 NEEDS = ["torch>=2.4", "torchaudio", "needs-vision"]  # the index lists torchaudio with no hash
 
@@ -21,7 +25,7 @@ def installed_from(box, text, installer="uv_pip"):
 
 @pytest.mark.main_job
 @pytest.mark.parametrize(
-    ("init", "installer"), [([], "pip"), (["--selector"], "uv_pip"), (["--shared-lock"], "uv_pip")]
+    ("init", "installer"), [(HOOK_ONLY, "pip"), ([], "uv_pip")], ids=["hook", "shared"]
 )
 def test_each_layout_exports_what_it_syncs(box, init, installer):
     box.on("rx7900").project(NEEDS, init=init).ht("sync")
@@ -32,7 +36,7 @@ def test_each_layout_exports_what_it_syncs(box, init, installer):
     assert not {"hatch-torch", "tomlkit", "demo"} & set(exported)
 
 
-@pytest.mark.parametrize("init", [[], ["--selector"], ["--shared-lock"]])
+@both_layouts
 def test_another_backend_leaves_the_lock_alone(box, init):
     more = '[project.optional-dependencies]\nmore = ["six"]\n[dependency-groups]\ndev = ["tqdm"]'
     box.project(["torch==2.12.1", "needs-vision"], more, init=init).uv("lock")
@@ -45,14 +49,14 @@ def test_another_backend_leaves_the_lock_alone(box, init):
 
 
 def test_the_locks_own_backend_from_other_hardware(box):
-    box.on("gtx1080").project().uv("lock")
+    box.on("gtx1080").project(init=HOOK_ONLY).uv("lock")
     before = box.files()
     result = box.on("cpu").ht("export", "--backend", "cu126", "--locked")
     assert "torch 2.14.1+cu126" in result.stdout and box.files() == before
 
 
 def test_another_platform_by_its_machine_file(box):
-    text = box.on("windows-rtx3090").project().ht("export").stdout
+    text = box.on("windows-rtx3090").project(init=HOOK_ONLY).ht("export").stdout
     assert "win_amd64.whl" in text and "triton" not in text
 
 
@@ -69,7 +73,7 @@ index = [
   {{name = "b", url = "{box.index.url}/cu126", explicit = true}},
 ]
 """
-    box.on("gtx1080").project([], routing)
+    box.on("gtx1080").project([], routing, init=[])
     assert installed_from(box, box.ht("export").stdout)["torch"] == "2.14.1+cu126"
     assert "%2Bcpu" in box.ht("export", "--backend", "cpu").stdout
 
@@ -82,7 +86,7 @@ def test_wheels_folders_and_repositories(box):
     library.write("src/library/__init__.py", "")
     sources = f'[tool.uv.sources]\nlocal-wheel.path = "wheels/{wheel.filename}"\n'
     sources += 'library.path = "../library"'
-    box.project(["torch", "local-wheel", "library"], sources)
+    box.project(["torch", "local-wheel", "library"], sources, init=HOOK_ONLY)
     result = box.ht("export", cwd="src")
     assert "a folder has no hash: library" in result.stderr
     assert "local-wheel" in installed_from(box, result.stdout)
@@ -94,7 +98,7 @@ def test_wheels_folders_and_repositories(box):
 
 
 def test_a_failure_keeps_the_earlier_file(box):
-    box.project().write("out.txt", "earlier")
+    box.project(init=HOOK_ONLY).write("out.txt", "earlier")
     for arguments, message in (
         (["--backend", "cu12.6"], "Did you mean 'cu126'"),
         (["--extra", "absent"], "absent"),
@@ -103,8 +107,9 @@ def test_a_failure_keeps_the_earlier_file(box):
     assert box.read("out.txt") == "earlier"
 
 
-def test_only_the_exported_wheel_is_downloaded_for_its_hash(box):
-    box.on("gtx1080").project(NEEDS).uv("lock")
+@both_layouts
+def test_only_the_exported_wheel_is_downloaded_for_its_hash(box, init):
+    box.on("gtx1080").project(NEEDS, init=init).uv("lock")
     for arguments, count in ((["--no-hashes"], 0), ([], 1)):
         box.index.forget()
         text = box.ht("export", "--frozen", "-o", "/dev/stdout", *arguments).stdout
@@ -114,5 +119,5 @@ def test_only_the_exported_wheel_is_downloaded_for_its_hash(box):
 
 def test_another_backend_stays_within_exclude_newer(box):
     with closing(dates.date_the_releases(box)):
-        box.project(more=f'[tool.uv]\nexclude-newer = "{dates.CUTOFF}"\n')
+        box.project(more=f'[tool.uv]\nexclude-newer = "{dates.CUTOFF}"\n', init=HOOK_ONLY)
         assert "torch 2.12.1+cu126" in box.ht("export", "--backend", "cu126").stdout

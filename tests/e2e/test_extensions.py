@@ -6,10 +6,9 @@ import pytest
 
 from support import extensions
 from support.extensions import compiled
+from support.sandbox import HOOK_ONLY
 from support.server import Index, Server, send
 from support.wheels import StandIn
-
-SELECTOR = ["--selector"]
 
 
 @pytest.fixture
@@ -28,7 +27,7 @@ def has(box, **versions):
 
 @pytest.mark.main_job
 def test_torch_follows_the_package_that_pins_it_and_then_costs_nothing(box):
-    box.project(["vllm"]).uv("sync")
+    box.project(["vllm"], init=HOOK_ONLY).uv("sync")
     has(box, vllm="0.34.0", torch="2.14.0+cu130", torchaudio="2.11.0+cu130")
     assert box.locked("vllm") == ["0.34.0"]
     explained = json.loads(box.ht("explain", "--json").stdout)
@@ -45,10 +44,9 @@ def test_torch_follows_the_package_that_pins_it_and_then_costs_nothing(box):
     mate.uv("sync", "--locked")
 
 
-@pytest.mark.parametrize("init", [[], SELECTOR], ids=["hook", "selector"])
 @pytest.mark.old_torch
-def test_uv_add_takes_what_plain_uv_would_and_uv_remove_lets_go(box, init):
-    box.project(init=init).uv("sync")
+def test_uv_add_takes_what_plain_uv_would_and_uv_remove_lets_go(box):
+    box.project(init=HOOK_ONLY).uv("sync")
     box.uv("add", "whisperx")
     has(box, whisperx="3.8.6", torch="2.8.0+cu128")
     box.uv("remove", "whisperx")
@@ -62,7 +60,7 @@ def test_every_installer_steps_a_package_back_for_an_old_driver(box, installer):
     box.on("rtx3090-driver550").project(
         ["vllm<0.35", "faster-whisper", "onnxruntime-gpu"], init=None
     )
-    assert "vllm is held at 0.19.1, since 0.34.0 needs CUDA 13" in box.ht("init").stdout
+    assert "vllm is held at 0.19.1, since 0.34.0 needs CUDA 13" in box.ht("init", *HOOK_ONLY).stdout
     if installer == "sync":
         assert "onnxruntime-gpu is held at 1.26.0" in box.ht("sync").stderr
     else:
@@ -71,47 +69,49 @@ def test_every_installer_steps_a_package_back_for_an_old_driver(box, installer):
 
 
 def test_pip_learns_of_a_packages_cuda_from_the_setting_that_init_writes(box):
-    box.project(["torch", "faster-whisper"]).pip("install", ".")
+    box.project(["torch", "faster-whisper"], init=HOOK_ONLY).pip("install", ".")
     has(box, torch="2.14.1+cu126")
 
 
 @pytest.mark.parametrize("installer", ["uv_pip", "pip"])
 def test_the_users_own_limit_on_a_package_counts(box, installer):
-    getattr(box.project(["vllm"]), installer)("install", ".", "vllm==0.19.1")
+    getattr(box.project(["vllm"], init=HOOK_ONLY), installer)("install", ".", "vllm==0.19.1")
     has(box, vllm="0.19.1", torch="2.10.0+cu128")
 
 
 def test_a_lock_keeps_its_packages_when_another_is_added(box):
-    box.project(["torch", "unlisted==1.0"]).uv("sync")
+    box.project(["torch", "unlisted==1.0"], init=HOOK_ONLY).uv("sync")
     box.uv("add", "unlisted>=1", "six")
     has(box, unlisted="1.0", torch="2.10.0+cu128")
 
 
 def test_an_update_bot_moves_torch_with_the_package_on_the_teams_backend(box):
-    box.on("gtx1080").project(["torch", "unlisted==1.0"]).uv("lock")
+    box.on("gtx1080").project(["torch", "unlisted==1.0"], init=HOOK_ONLY).uv("lock")
     bot = box.commit().clone("bot").on("cpu")
     bot.uv("add", "--no-sync", "unlisted==2.0", HATCH_TORCH_BACKEND="locked")
     assert "2.13.0+cu126" in bot.locked()
     bot.on("gtx1080").uv("lock", "--locked")
 
 
-def test_a_failed_or_offline_resolve_keeps_the_lock_with_a_warning(box):
+def test_an_offline_sync_keeps_the_locked_build(box):
     box.default.max_age = box.index.max_age = 600
-    box.project(["vllm"]).uv("sync")
+    box.project(["vllm"], init=HOOK_ONLY).uv("sync")
     box.uv("add", "--raw", "six")  # when uv locks a second time, it reads other wheels' metadata
     box.replace('"six"', '"six>=1"')
-    assert "routes in uv.lock were kept" in box.ht("sync", "--offline").stderr
+    lock = box.locked()
+    box.ht("sync", "--offline")
+    assert box.locked() == lock
     box.commit().clone("mate").uv("sync", "--locked")
 
 
 def test_a_warning_reaches_a_person(box):
     box.on("rx7900").project(["torch", "onnxruntime-gpu"], init=None)
-    for output in (box.ht("init").stdout, box.ht("sync").stderr, box.ht("sync").stderr):
+    for output in (box.ht("init", *HOOK_ONLY).stdout, box.ht("sync").stderr, box.ht("sync").stderr):
         assert "Warning: onnxruntime-gpu 1.32.0 is built for CUDA" in output
 
 
 def test_the_requirement_that_brings_a_second_triton_is_named(box):
-    said = box.on("rx7900").project(["torch", "triton"], init=None).ht("init").stdout
+    said = box.on("rx7900").project(["torch", "triton"], init=None).ht("init", *HOOK_ONLY).stdout
     assert "Warning: triton is required by the project, and writes over triton-rocm" in said
 
 
@@ -123,7 +123,7 @@ def test_what_the_torch_index_has_comes_from_there_and_only_when_needed(box, ins
         compiled("mslk", "1.1.0+rocm7.14"),
         compiled("torchao", "0.18.0+rocm7.14"),
     ]
-    box.on("rx7900").project(["torch", "xformers"])
+    box.on("rx7900").project(["torch", "xformers"], init=HOOK_ONLY)
     box.uv("sync") if installer == "uv" else box.uv_pip("install", ".")
     has(box, xformers="0.0.36+rocm7.14", mslk="1.1.0+rocm7.14", torchao=None)
     assert not [path for path in box.index.requests if "torchao" in path]
@@ -151,7 +151,7 @@ def publisher():
 
 @pytest.mark.parametrize("installer", ["uv", "pip"])
 def test_torch_steps_back_to_a_release_that_the_sources_have_wheels_for(box, publisher, installer):
-    said = box.project(["torch", "flash-attn", "pyg-lib"], init=None).ht("init").stdout
+    said = box.project(["torch", "flash-attn", "pyg-lib"], init=None).ht("init", *HOOK_ONLY).stdout
     assert 'sources.flash-attn = "https://wheels.astral.sh/simple/{backend}"' in said
     table = "[tool.hatch.metadata.hooks.torch]\n"
     lines = f'sources.Flash_Attn = "{publisher.url}/{{backend}}"\n'
@@ -162,7 +162,7 @@ def test_torch_steps_back_to_a_release_that_the_sources_have_wheels_for(box, pub
     has(box, torch="2.12.1+cu130", flash_attn="2.8.3+cu.13.0.torch.2.12", pyg_lib="0.9+pt212cu130")
     if installer == "uv":
         assert box.ht("sync").stderr.count("Because of flash-attn") == 1
-        box.ht("init", "--selector")
+        box.ht("init", "--shared-lock")
         assert "Because of" not in box.ht("sync").stderr
         has(box, flash_attn="2.8.3+cu.13.0.torch.2.12")
         box.assert_idle()
@@ -173,10 +173,10 @@ def test_a_wheel_for_one_cuda_limits_the_backends(box):
     wheel = compiled("flash-attn", "2.8.3+cu128torch2.10", "torch")
     host = Server(lambda handler: send(handler, 200, wheel.content))
     box.on("rtx5090").project(
-        ["torch==2.10.0+cu128", f"flash-attn @ {host.url}/{wheel.filename}"], backend="", init=None
+        ["torch==2.10.0+cu128", f"flash-attn @ {host.url}/{wheel.filename}"], init=None
     )
-    assert "flash-attn is required as a wheel for cu128" in box.ht("init").stdout
-    assert 'backends = ["cu128", "cpu"]' in box.read("torch-selector/pyproject.toml")
+    assert "flash-attn is required as a wheel for cu128" in box.ht("init", *HOOK_ONLY).stdout
+    assert 'backends = ["cu128", "cpu"]' in box.read()
     box.uv("sync")
     host.close()
     has(box, torch="2.10.0+cu128")
@@ -188,18 +188,22 @@ def test_a_package_with_a_source_of_its_own_still_limits_torch(box):
     tables = '[tool.uv.sources]\ntorch = { index = "mine" }\nxformers = { index = "mine" }\n'
     tables += f'[[tool.uv.index]]\nname = "mine"\nurl = "{box.index.url}/cu128"\nexplicit = true\n'
     linux = "sys_platform == 'linux' and platform_machine == 'x86_64'"
-    box.on("rtx5090").project(["torch>=2.5", f"xformers==0.0.30; {linux}"], tables).uv("sync")
+    box.on("rtx5090").project(
+        ["torch>=2.5", f"xformers==0.0.30; {linux}"], tables, init=HOOK_ONLY
+    ).uv("sync")
     has(box, torch="2.7.0+cu128", xformers="0.0.30")
 
 
 def test_an_old_torchcodec_is_the_cpu_build(box):
-    box.project(["torch==2.10.0", "torchcodec==0.10.0"]).uv("sync")
+    box.project(["torch==2.10.0", "torchcodec==0.10.0"], init=HOOK_ONLY).uv("sync")
     has(box, torch="2.10.0+cu128", torchcodec="0.10.0+cpu")
 
 
 @pytest.mark.old_torch
 def test_an_extra_whose_torch_cannot_run_is_refused_when_it_is_asked_for(box):
-    box.on("rtx5090").project([], '[project.optional-dependencies]\ngpu = ["torch==2.6.0"]\n')
+    box.on("rtx5090").project(
+        [], '[project.optional-dependencies]\ngpu = ["torch==2.6.0"]\n', init=HOOK_ONLY
+    )
     box.uv("sync")
     box.uv("sync")
     assert "RTX 5090" in box.uv("sync", "--extra", "gpu", status=None).stderr
@@ -212,12 +216,12 @@ def test_an_old_triton_for_arm_comes_from_the_torch_index(box):
     machine = json.loads(box.read(box.env["HATCH_TORCH_MACHINE"]))
     machine.update(arch="aarch64", gpus=[{"vendor": "nvidia", "arch": "9.0"}])
     box.env["HATCH_TORCH_MACHINE"] = box.write("../gh200.json", json.dumps(machine))
-    box.project(["torch==2.8.0"]).uv("lock")
+    box.project(["torch==2.8.0"], init=HOOK_ONLY).uv("lock")
     assert "/cu129/triton-3.4.0-py3-none-manylinux_2_28_aarch64.whl" in box.read("uv.lock")
 
 
 def test_a_page_that_is_refused_for_now_is_warned_of_and_asked_for_again(box):
-    box.on("gtx1080").project(["needs-vision"])
+    box.on("gtx1080").project(["needs-vision"], init=HOOK_ONLY)
     box.index.override = lambda h: h.path == "/cu126/torchvision/" and send(h, 403)
     assert "cu126 has no page for torchvision" in box.ht("sync").stderr
     assert box.installed["torchvision"].endswith(box.torch[-6:])
@@ -236,8 +240,8 @@ def test_refused_pages_of_newer_backends_are_warned_of(box):
 
 
 def test_a_source_build_against_the_runtime_torch(box):
-    """The way round that the manual gives, since `match-runtime` knows nothing of the routes."""
-    box.on("rx7900").project(["torch", "flash-attn"])
+    """The way round that the manual gives, since `match-runtime` knows nothing of the pins."""
+    box.on("rx7900").project(["torch", "flash-attn"], init=HOOK_ONLY)
     box.replace("[tool.uv]\n", '[tool.uv]\nno-build-isolation-package = ["flash-attn"]\n')
     box.uv("sync")
     assert ("+rocm" in box.torch, box.installed["flash-attn"]) == (True, "2.8.3")

@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from support import tools
-from support.sandbox import PYTHON, machine_file
+from support.layouts import both_layouts
+from support.sandbox import HOOK_ONLY, PYTHON, machine_file
 
 SITE = f".venv/lib/python{PYTHON}/site-packages"
 
@@ -123,12 +124,12 @@ def test_fix_passes_on_the_installers_failure(plain):
     assert json.loads(result.stdout)["ok"] is False
 
 
-@pytest.mark.parametrize("init", [[], ["--selector"], ["--shared-lock"]], ids=str)
+@both_layouts
 def test_fix_in_a_uv_project_lasts(box, init):
     box.on("gtx1080").project(init=init).ht("sync")
     box.uv_pip("install", "torch==2.14.0")
     checks = box.verify("--static", status=1)
-    assert init == ["--shared-lock"] or "replaced it" in checks["record"]["detail"]
+    assert init != HOOK_ONLY or "replaced it" in checks["record"]["detail"]
     assert re.search("hatch-torch'? sync", fix(box, "--yes").stderr)
     assert box.torch == "2.14.1+cu126"
     fix(box.on("rtx5090"), "--yes")
@@ -145,7 +146,7 @@ def test_fix_adopts_a_uv_project_without_the_hook(box):
 
 
 def test_a_cpu_choice_holds_when_it_was_asked_for_and_not_otherwise(box):
-    box.on("gtx1080").project().uv_pip("install", ".", HATCH_TORCH_BACKEND="cpu")
+    box.on("gtx1080").project(init=HOOK_ONLY).uv_pip("install", ".", HATCH_TORCH_BACKEND="cpu")
     assert "was asked for" in box.verify("--static")["build"]["detail"]
     box.on("cpu").uv_pip("install", "--reinstall", ".")
     assert box.on("gtx1080").verify("--static", status=1)["build"]["status"] == "fail"
@@ -154,7 +155,7 @@ def test_a_cpu_choice_holds_when_it_was_asked_for_and_not_otherwise(box):
 
 
 def test_a_gpu_that_has_gone_fails_and_a_damaged_record_warns(box):
-    box.on("gtx1080").project().uv("sync")
+    box.on("gtx1080").project(init=HOOK_ONLY).uv("sync")
     assert "no GPU is here now" in box.on("cpu").verify(status=1)["record"]["detail"]
     (path,) = box.root.glob(f"{SITE}/*/extra_metadata/hatch-torch.json")
     path.unlink()

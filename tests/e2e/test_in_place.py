@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("no_name_of_torchs_index")
+
 TABLES = {"extra": "project.optional-dependencies", "group": "dependency-groups"}
 
 

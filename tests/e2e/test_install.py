@@ -6,7 +6,10 @@ import sys
 import pytest
 
 from support import tools, world
-from support.sandbox import machine_file
+from support.layouts import both_layouts
+from support.sandbox import HOOK_ONLY, machine_file
+
+pytestmark = pytest.mark.usefixtures("no_name_of_torchs_index")
 
 # Later releases have no wheel for Python 3.10.
 NEWEST = "2.16.0" if sys.version_info >= (3, 11) else "2.14.1"
@@ -28,11 +31,11 @@ EACH_KIND = ["uv sync", "uv pip install .", "pip install ."]
 @pytest.mark.parametrize("install", INSTALLS)
 @pytest.mark.main_job
 def test_every_install_routes_records_and_brings_verify_torch(box, install):
-    INSTALLS[install](box.on("gtx1080").project())
+    INSTALLS[install](box.on("gtx1080").project(init=HOOK_ONLY))
     assert box.torch == "2.14.1+cu126"
     assert (box.record["backend"], box.record["torch"]) == ("cu126", "2.14.1")
     assert "GTX 1080" in box.record["reasons"][0]
-    if "pip" in install and install != "uv pip install -e .":  # those that get pins
+    if "pip" in install:  # a lock asks for other platforms' torch
         assert not [path for path in box.default.requests if path.startswith("/simple/torch/")]
         assert any(path.startswith("/simple/filelock/") for path in box.default.requests)
     checks = box.verify("--static")
@@ -44,17 +47,16 @@ def test_every_install_routes_records_and_brings_verify_torch(box, install):
     [("cpu", f"{NEWEST}+cpu"), ("rtx5090", f"{NEWEST}+{CUDA13}"), ("arc", f"{NEWEST}+xpu")],
 )
 def test_uv_sync_follows_the_hardware(box, machine, torch):
-    box.on(machine).project().uv("sync")
+    box.on(machine).project(init=HOOK_ONLY).uv("sync")
     assert box.torch == torch
     assert ("nvidia-cublas" in box.installed) == (machine == "rtx5090")
-    assert ("nvidia-cublas" in box.read("uv.lock")) == (machine == "rtx5090")
     box.assert_idle()
 
 
 @pytest.mark.parametrize("install", [*EACH_KIND, "uv sync --no-editable"])
 @pytest.mark.main_job
 def test_the_whole_stack_moves_together(box, install):
-    INSTALLS[install](box.on("rx7900").project(STACK))
+    INSTALLS[install](box.on("rx7900").project(STACK, init=HOOK_ONLY))
     backend = ROCM.partition("+")[2]
     wanted = {
         "torch": ROCM,
@@ -72,7 +74,7 @@ def test_the_whole_stack_moves_together(box, install):
 
 @pytest.mark.parametrize("install", EACH_KIND)
 def test_old_companions_match_an_old_torch(box, install):
-    INSTALLS[install](box.on("arc").project(["torch<2.10", *STACK[1:]]))
+    INSTALLS[install](box.on("arc").project(["torch<2.10", *STACK[1:]], init=HOOK_ONLY))
     assert {
         "torch": "2.9.1+xpu",
         "torchvision": "0.24.1+xpu",
@@ -84,7 +86,7 @@ def test_old_companions_match_an_old_torch(box, install):
 
 @pytest.mark.parametrize("install", EACH_KIND)
 def test_torch_that_arrives_through_another_package(box, install):
-    box.on("gtx1080").project(["needs-vision"])
+    box.on("gtx1080").project(["needs-vision"], init=HOOK_ONLY)
     assert 'packages = ["torch", "torchvision"]' in box.read()
     INSTALLS[install](box)
     assert (box.torch, box.installed["torchvision"]) == ("2.14.1+cu126", "0.29.2+cu126")
@@ -92,7 +94,7 @@ def test_torch_that_arrives_through_another_package(box, install):
 
 @pytest.mark.main_job
 def test_uv_sync_needs_no_packages_setting(box):
-    box.on("rx7900").project([]).uv("sync")
+    box.on("rx7900").project([], init=HOOK_ONLY).uv("sync")
     assert box.torch is None
     box.uv("add", "needs-vision")
     assert box.torch == ROCM
@@ -105,7 +107,7 @@ def test_uv_sync_needs_no_packages_setting(box):
 @pytest.mark.parametrize("install", EACH_KIND)
 @pytest.mark.main_job
 def test_another_packages_constraint_is_honoured(box, install):
-    INSTALLS[install](box.on("rtx5090").project(["torch", "pins-torch"]))
+    INSTALLS[install](box.on("rtx5090").project(["torch", "pins-torch"], init=HOOK_ONLY))
     assert box.torch.startswith("2.12.1+cu13")
 
 
@@ -119,7 +121,9 @@ def test_another_packages_constraint_is_honoured(box, install):
     ids=EACH_KIND,
 )
 def test_torch_in_an_extra_stays_optional(box, without, extra):
-    box.on("rx7900").project(["six"], '[project.optional-dependencies]\ntrain = ["torch"]\n')
+    box.on("rx7900").project(
+        ["six"], '[project.optional-dependencies]\ntrain = ["torch"]\n', init=HOOK_ONLY
+    )
     INSTALLS[without](box)
     assert not {"torch", "triton-rocm", "rocm"} & set(box.installed)
     extra(box)
@@ -130,7 +134,7 @@ def test_torch_in_an_extra_stays_optional(box, without, extra):
 @pytest.mark.parametrize("installer", ["pip", "uv_pip"])
 def test_an_extra_that_includes_another(box, installer, editable):
     extras = 'ml = ["torch"]\nsee = ["needs-vision"]\nall = ["Demo [ml, see]", "six"]\n'
-    box.on("gtx1080").project([], f"[project.optional-dependencies]\n{extras}")
+    box.on("gtx1080").project([], f"[project.optional-dependencies]\n{extras}", init=HOOK_ONLY)
     getattr(box, installer)("install", *editable, ".[all]")
     assert (box.torch, box.installed["torchvision"]) == ("2.14.1+cu126", "0.29.2+cu126")
 
@@ -150,7 +154,7 @@ def test_an_extra_that_includes_another(box, installer, editable):
 )
 def test_an_extra_may_hold_torch_back_but_only_when_asked(box, installer, base, arguments, torch):
     extras = 'any = ["torch"]\nold = ["torchvision==0.24.1"]\n'
-    box.on("gtx1080").project(base, f"[project.optional-dependencies]\n{extras}")
+    box.on("gtx1080").project(base, f"[project.optional-dependencies]\n{extras}", init=HOOK_ONLY)
     box.write("asks.txt", ".[old]\n")
     getattr(box, installer)("install", *arguments)
     assert (box.torch, box.record["torch"]) == (f"{torch}+cu126", torch)
@@ -159,7 +163,7 @@ def test_an_extra_may_hold_torch_back_but_only_when_asked(box, installer, base, 
 @pytest.mark.parametrize("installer", ["pip", "uv_pip"])
 @pytest.mark.parametrize("how", ["-c", "-r", "argument", "variable"])
 def test_the_users_own_limit_on_torch_is_honoured(box, installer, how):
-    box.on("gtx1080").project()
+    box.on("gtx1080").project(init=HOOK_ONLY)
     path = box.write("../limits.txt", "torch==2.10.0  # why\r\ntorchaudio<2.11\r\n").resolve()
     variable = "PIP_CONSTRAINT" if installer == "pip" else "UV_CONSTRAINT"
     arguments = {"argument": ["torch==2.10.0", "torchaudio"], "variable": []}.get(how, [how, path])
@@ -168,7 +172,7 @@ def test_the_users_own_limit_on_torch_is_honoured(box, installer, how):
     assert box.installed.get("torchaudio") == (box.torch if how in ("-r", "argument") else None)
 
 
-@pytest.mark.parametrize("init", [[], ["--selector"]], ids=["hook", "selector"])
+@both_layouts
 @pytest.mark.old_torch
 def test_init_finds_a_pin_that_the_newest_backend_cannot_meet(box, init):
     box.on("rtx5090").project(["torch", "pins-old-torch"], init=init).uv("sync")
@@ -176,7 +180,7 @@ def test_init_finds_a_pin_that_the_newest_backend_cannot_meet(box, init):
 
 
 def test_add_remove_and_upgrade_keep_the_build(box):
-    box.on("rtx5090").project().uv("sync")
+    box.on("rtx5090").project(init=HOOK_ONLY).uv("sync")
     chosen = box.torch
     box.index.pages[CUDA13] += world.future("2.19.0", CUDA13)
     box.index.pages["cu138"] = world.future("2.20.0", "cu138")
@@ -192,7 +196,7 @@ def test_add_remove_and_upgrade_keep_the_build(box):
 
 
 def test_upgrade_stops_at_the_last_release_that_runs(box):
-    box.on("gtx1080").project(["torch==2.10.0"]).uv("sync")
+    box.on("gtx1080").project(["torch==2.10.0"], init=HOOK_ONLY).uv("sync")
     box.uv("add", "torch>=2.4")
     assert box.torch.startswith("2.10.0+cu12")
     box.uv("sync", "--upgrade-package", "torch")
@@ -201,7 +205,7 @@ def test_upgrade_stops_at_the_last_release_that_runs(box):
 
 @pytest.mark.main_job
 def test_locked_passes_after_git_clean(box):
-    box.on("gtx1080").project().uv("sync")
+    box.on("gtx1080").project(init=HOOK_ONLY).uv("sync")
     box.commit().git("clean", "-fdx")
     box.uv("sync", "--locked")
     assert box.torch == "2.14.1+cu126"
@@ -212,14 +216,14 @@ def test_locked_passes_after_git_clean(box):
 
 
 def test_the_very_next_run_after_a_first_sync_is_idle(box):
-    box.on("gtx1080").project().uv("sync")
+    box.on("gtx1080").project(init=HOOK_ONLY).uv("sync")
     box.index.close()
     box.assert_idle()
 
 
 @pytest.mark.old_torch
 def test_each_variable_takes_effect_at_the_next_sync(box):
-    box.project().uv("sync")
+    box.project(init=HOOK_ONLY).uv("sync")
     box.on("gtx1080").uv("sync")
     assert box.torch == "2.14.1+cu126"
     box.uv("sync", HATCH_TORCH_BACKEND="XPU ")
@@ -235,7 +239,7 @@ def test_each_variable_takes_effect_at_the_next_sync(box):
 def test_editing_the_machine_file_takes_effect(box):
     path = shutil.copy(machine_file("cpu"), box.root.parent / "target.json")
     box.env["HATCH_TORCH_MACHINE"] = path
-    box.project().uv("sync")
+    box.project(init=HOOK_ONLY).uv("sync")
     shutil.copy(machine_file("gtx1080"), path)
     box.uv("sync")
     assert box.torch == "2.14.1+cu126"
@@ -245,21 +249,21 @@ def test_editing_the_machine_file_takes_effect(box):
 @pytest.mark.old_torch
 def test_pypi_gives_the_newest_default_build_that_runs(box, install):
     box.env["HATCH_TORCH_INDEX"] = "pypi"
-    INSTALLS[install](box.on("gtx1080").project(STACK[:3]))
+    INSTALLS[install](box.on("gtx1080").project(STACK[:3], init=HOOK_ONLY))
     assert (box.torch, box.installed["torchaudio"]) == ("2.7.1", "2.7.1")
     assert box.installed["torchvision"] == "0.22.1"
     assert box.index.requests == []
 
 
 def test_a_mac_is_held_to_a_release_whose_mps_works(box):
-    box.on("mac-m1-macos14").project().uv("lock")
+    box.on("mac-m1-macos14").project(init=HOOK_ONLY).uv("lock")
     box.uv("sync", "--python-platform", "aarch64-apple-darwin")
     assert box.torch == "2.14.1"
     assert box.record["backend"] == "mps"
 
 
 def test_warnings_reach_the_record(box):
-    box.on("login-node").project().uv("sync")
+    box.on("login-node").project(init=HOOK_ONLY).uv("sync")
     assert "+cu" in box.torch
     assert "cannot be seen" in box.record["warnings"][0]
 
@@ -269,7 +273,7 @@ def test_from_a_git_url(box):
     url = source.product_repository()
     source.uv_pip("install", f"hatch-torch @ {url}")
     box.tool = source.root / ".venv"
-    box.on("gtx1080").project()
+    box.on("gtx1080").project(init=HOOK_ONLY)
     assert f'"hatch-torch @ {url}@{source.git("rev-parse", "HEAD").strip()}"' in box.read()
     box.uv("sync")
     assert box.torch == "2.14.1+cu126"
@@ -281,15 +285,14 @@ def test_from_a_git_url(box):
 def test_the_readmes_steps_for_your_own_project(box):
     box.uv("tool", "install", tools.ROOT, UV_TOOL_DIR=box.root.parent)
     box.tool = box.root.parent / "hatch-torch"
-    box.on("gtx1080").project().uv("sync")
+    box.on("gtx1080").project(init=[]).uv("sync")
     assert f'"hatch-torch @ {tools.ROOT.as_uri()}"' in box.read()
     assert "OK: torch 2.14.1+cu126" in box.uv("run", "verify-torch", "--static").stdout
 
 
 @pytest.mark.old_torch
-@pytest.mark.parametrize("init", [[], ["--selector"]], ids=["hook", "selector"])
-def test_a_touch_changes_nothing_and_makes_no_request(box, init):
-    box.on("gtx1080").project(init=init).uv("sync")
+def test_a_touch_changes_nothing_and_makes_no_request(box):
+    box.on("gtx1080").project(init=HOOK_ONLY).uv("sync")
     before = (box.files(), box.installed, box.record)
     box.index.forget()
     (box.root / "pyproject.toml").touch()
@@ -302,7 +305,7 @@ def test_a_touch_changes_nothing_and_makes_no_request(box, init):
 
 @pytest.mark.parametrize("installer", ["pip", "uv_pip"])
 def test_a_pin_behind_an_include_and_a_backslash(box, installer):
-    box.on("gtx1080").project()
+    box.on("gtx1080").project(init=HOOK_ONLY)
     box.write("requirements.txt", "-r deps/base.txt\n")
     box.write("deps/base.txt", "six\n-c pins.txt\n")
     box.write("deps/pins.txt", "torch\\\n  ==2.10.0\n" if installer == "pip" else "torch==2.10.0")
@@ -311,5 +314,44 @@ def test_a_pin_behind_an_include_and_a_backslash(box, installer):
 
 
 def test_the_hook_logs_on_request(box):
-    log = box.on("gtx1080").project().uv("sync", "-v", HATCH_TORCH_VERBOSE="1").stderr
+    log = box.on("gtx1080").project(init=HOOK_ONLY).uv("sync", "-v", HATCH_TORCH_VERBOSE="1").stderr
     assert f"[hatch_torch.index.http] GET {box.index.url}/cu126/torch/: 200" in log
+
+
+@pytest.mark.main_job
+def test_torch_in_a_group_gets_this_machines_build_and_keeps_its_release(box):
+    group = '[dependency-groups]\ntrain = ["torch==2.10.0", "torchvision"]\n'
+    box.on("rx7900").project(["six"], group, init=HOOK_ONLY).uv("sync")
+    assert not {"torch", "triton-rocm"} & set(box.installed)
+    box.replace("torch==2.10.0", "torch>=2.4")
+    box.uv("sync", "--group", "train")
+    assert (box.torch, box.installed["torchvision"]) == ("2.10.0+rocm7.1", "0.25.0+rocm7.1")
+    box.commit().clone("mate").uv("sync", "--locked", "--group", "train")
+    box.uv("sync", "--group", "train", "--upgrade")
+    assert box.torch == ROCM
+
+
+@pytest.mark.main_job
+def test_beside_a_shared_lock_the_hook_serves_only_the_installers_that_read_no_lock(box):
+    box.on("gtx1080").project().uv("sync")
+    (metadata,) = box.root.glob(".venv/lib/*/site-packages/demo-*/METADATA")
+    requirements = [line for line in metadata.read_text().splitlines() if "Requires-Dist" in line]
+    assert (requirements, box.torch) == (["Requires-Dist: torch>=2.4"], "2.14.1+cu126")
+    assert "cu126" not in box.read("uv.lock")
+    box.commit()
+    for install in ("pip install .", "uv pip install ."):
+        user = box.clone(install).on("rx7900")
+        INSTALLS[install](user)
+        assert (user.torch, user.git("status", "--porcelain")) == (ROCM, "")
+        assert user.verify("--static")["record"]["status"] == "pass"
+
+
+@both_layouts
+def test_an_editable_install_by_uv_pip_leaves_nothing_in_a_later_lock(box, init):
+    box.on("gtx1080").project(init=init).uv("lock")
+    lock = box.read("uv.lock")
+    box.uv_pip("install", "-e", ".")
+    assert box.torch == "2.14.1+cu126"
+    box.uv("sync")
+    assert (box.torch, box.read("uv.lock")) == ("2.14.1+cu126", lock)
+    box.uv("sync", "--locked")

@@ -3,6 +3,7 @@
 import pytest
 
 from support.extensions import compiled
+from support.layouts import both_layouts
 
 
 @pytest.mark.old_torch
@@ -21,3 +22,16 @@ def test_a_pinned_build_is_kept_if_it_runs(box, machine, build):
     box.uv("venv")
     box.on(machine).ht("install", "torch==2.12.1+cu126", "--no-verify")
     assert box.torch == f"2.12.1+{build}"
+
+
+@both_layouts
+def test_a_projects_pinned_build_is_kept_where_it_runs(box, init):
+    """Unpinned, an RTX 3090 gets CUDA 13."""
+    box.on("rtx3090").project(["torch==2.12.1+cu126"], init=init).uv("sync")
+    assert box.torch == "2.12.1+cu126"
+    mate = box.commit().clone("mate").on("rtx5090")
+    mate.uv("sync")
+    assert mate.torch.startswith("2.12.1+cu13")
+    user = box.clone("user")
+    user.pip("install", ".")
+    assert user.torch == "2.12.1+cu126"

@@ -8,6 +8,8 @@ import pytest
 import trustme
 
 from support import tools, world
+from support.layouts import both_layouts
+from support.sandbox import HOOK_ONLY
 from support.server import Index, Server, send
 
 STACK = ["torch", "torchvision"]
@@ -21,7 +23,7 @@ def install(box, installer, **env):
 @either_installer
 def test_a_flat_listing(box, installer):
     box.index.flat = True
-    install(box.on("rx7900").project(STACK), installer)
+    install(box.on("rx7900").project(STACK, init=HOOK_ONLY), installer)
     assert "+rocm" in box.torch
     assert "+rocm" in box.installed["torchvision"]
     assert box.installed["filelock"] == "9.0"
@@ -33,7 +35,7 @@ def test_a_flat_listing(box, installer):
 @pytest.mark.parametrize("ranges", [True, False])
 def test_a_mirror_without_metadata_files(box, ranges):
     box.index.sidecars, box.index.ranges = False, ranges
-    box.on("rx7900").project().uv_pip("install", ".")
+    box.on("rx7900").project(init=HOOK_ONLY).uv_pip("install", ".")
     assert box.installed["triton-rocm"].startswith("3.")
 
 
@@ -43,7 +45,7 @@ def test_a_folder_as_the_index(box, installer):
     for dist in box.index.pages["cu126"]:
         mirror.write(f"cu126/{dist.filename}", dist.content)
     box.env["HATCH_TORCH_INDEX"] = mirror.root.as_uri()
-    install(box.on("gtx1080").project(STACK), installer)
+    install(box.on("gtx1080").project(STACK, init=HOOK_ONLY), installer)
     assert (box.torch, box.installed["torchvision"]) == ("2.14.1+cu126", "0.29.2+cu126")
     if installer == "uv":
         box.commit().clone("mate").uv("sync", "--locked")
@@ -55,7 +57,7 @@ def test_netrc_authenticates_and_the_password_goes_nowhere(box, installer):
     box.index.override = lambda h: h.headers["Authorization"] != f"Basic {token}" and send(h, 401)
     netrc = box.elsewhere("home").write(".netrc", "machine 127.0.0.1 login me password hunter2\n")
     netrc.chmod(0o600)
-    log = install(box.on("rx7900").project(STACK), installer).output
+    log = install(box.on("rx7900").project(STACK, init=HOOK_ONLY), installer).output
     assert "+rocm" in box.torch
     everything = b"".join(path.read_bytes() for path in box.root.rglob("*") if path.is_file())
     for secret in ("hunter2", token):
@@ -65,7 +67,7 @@ def test_netrc_authenticates_and_the_password_goes_nowhere(box, installer):
 
 @either_installer
 def test_hashes_are_kept_where_the_index_gives_them(box, installer):
-    install(box.on("gtx1080").project(["torch", "torchaudio"]), installer)
+    install(box.on("gtx1080").project(["torch", "torchaudio"], init=HOOK_ONLY), installer)
     (metadata,) = box.root.glob(".venv/lib/*/site-packages/demo-*/METADATA")
     text = box.read("uv.lock") if installer == "uv" else metadata.read_text()
     lines = [line for line in text.splitlines() if "/torch-2.14.1%2Bcu126" in line]
@@ -80,7 +82,7 @@ def test_a_companys_certificate_authority(box, installer, tmp_path):
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     secure = Index(world.torch_pages(), tls=context)
-    box.on("gtx1080").project().env["HATCH_TORCH_INDEX"] = secure.url
+    box.on("gtx1080").project(init=HOOK_ONLY).env["HATCH_TORCH_INDEX"] = secure.url
     assert "SSL_CERT_FILE" in box.ht("explain", status=1).output
     install(
         box,
@@ -111,13 +113,15 @@ def test_a_proxy(box):
     gateway = Server(forward)
     through = {"HTTP_PROXY": gateway.url, "http_proxy": gateway.url, "NO_PROXY": None}
     # Only the proxy can reach this address.
-    box.on("gtx1080").project().uv("sync", HATCH_TORCH_INDEX="http://127.0.0.1:9", **through)
+    box.on("gtx1080").project(init=HOOK_ONLY).uv(
+        "sync", HATCH_TORCH_INDEX="http://127.0.0.1:9", **through
+    )
     gateway.close()
     assert box.torch == "2.14.1+cu126"
 
 
 def test_a_wheelhouse_installs_with_no_connection(box):
-    box.on("rx7900").project(STACK)
+    box.on("rx7900").project(STACK, init=HOOK_ONLY)
     box.pip("wheel", "-w", "wheelhouse", ".", "hatchling")
     box.index.close()
     box.default.forget()
@@ -133,7 +137,9 @@ def test_a_wheelhouse_installs_with_no_connection(box):
 
 def test_a_wheelhouse_installs_where_hatch_torchs_own_source_is_out_of_reach(box):
     ours = box.write(tools.product_wheel().name, tools.product_wheel().read_bytes())
-    box.on("rx7900").project(STACK).replace(tools.product_wheel().as_uri(), ours.as_uri())
+    box.on("rx7900").project(STACK, init=HOOK_ONLY).replace(
+        tools.product_wheel().as_uri(), ours.as_uri()
+    )
     box.pip("wheel", "-w", "../wheelhouse", ".")
     ours.unlink()
     box.index.close()
@@ -146,7 +152,7 @@ def test_a_wheelhouse_installs_where_hatch_torchs_own_source_is_out_of_reach(box
     assert box.default.requests == []
 
 
-@pytest.mark.parametrize("init", [[], ["--selector"]], ids=["hook", "selector"])
+@both_layouts
 def test_a_default_index_that_leaves_torch_out(box, init):
     rest = [dist for dist in box.default.pages["simple"] if not dist.name.startswith("torch")]
     box.default = Index({"simple": rest}, missing=404)

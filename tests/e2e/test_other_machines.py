@@ -10,10 +10,9 @@ import pytest
 import hatch_torch
 from hatch_torch.project import folder
 from support import tools
-from support.sandbox import machine_file
+from support.layouts import both_layouts
+from support.sandbox import HOOK_ONLY, machine_file
 from support.wheels import StandIn
-
-both_layouts = pytest.mark.parametrize("init", [(), ("--selector",)], ids=["hook", "selector"])
 
 
 @both_layouts
@@ -29,7 +28,9 @@ def test_use_is_remembered_outside_git(box, init):
 
 def test_use_takes_a_machine_file_that_may_then_go(box):
     del box.env["HATCH_TORCH_MACHINE"]
-    path = shutil.copy(machine_file("gtx1080"), box.project().root.parent / "gpu node.json")
+    path = shutil.copy(
+        machine_file("gtx1080"), box.project(init=HOOK_ONLY).root.parent / "gpu node.json"
+    )
     box.ht("use", path)
     os.unlink(path)
     box.uv("sync")
@@ -40,7 +41,7 @@ def test_use_takes_a_machine_file_that_may_then_go(box):
 
 
 def test_use_beats_the_table(box):
-    box.project().set(backend="cpu")
+    box.project(init=HOOK_ONLY).set(backend="cpu")
     box.ht("use", "cu126")
     box.uv("sync")
     assert box.torch == "2.14.1+cu126"
@@ -48,7 +49,7 @@ def test_use_beats_the_table(box):
 
 @pytest.mark.parametrize("unseen", ["login-node", None])
 def test_a_gpu_build_survives_the_gpu_going_out_of_sight(box, unseen):
-    box.on("gtx1080").project().uv("sync")
+    box.on("gtx1080").project(init=HOOK_ONLY).uv("sync")
     if not unseen and hatch_torch.detect().gpus:
         pytest.skip("needs a machine with no GPU")
     box.uv("add", "six", HATCH_TORCH_MACHINE=unseen and machine_file(unseen))
@@ -60,14 +61,14 @@ def test_a_gpu_build_survives_the_gpu_going_out_of_sight(box, unseen):
 
 
 def test_32_runs_at_once_change_nothing(box):
-    box.on("gtx1080").project().uv("sync")
-    before = (box.files(), box.read(".torch/pyproject.toml"), box.installed)
+    box.on("gtx1080").project(init=HOOK_ONLY).uv("sync")
+    before = (box.files(), box.installed)
     (box.root / "pyproject.toml").touch()  # so that they all want the hook
     command = ["run", "python", "-c", "import torch; print(torch.__version__)"]
     with ThreadPoolExecutor(32) as pool:
         results = list(pool.map(lambda _: box.uv(*command).stdout, range(32)))
     assert set(results) == {"2.14.1+cu126\n"}
-    assert (box.files(), box.read(".torch/pyproject.toml"), box.installed) == before
+    assert (box.files(), box.installed) == before
     assert not list(box.root.glob(".torch/**/*.tmp"))
 
 
@@ -76,7 +77,7 @@ def test_a_new_driver_library_makes_uv_ask_the_hook(box, tmp_path, init):
     library = tmp_path / "libcuda.so.1"
     patch = ("for file in _DRIVER_FILES", f"for file in [{str(library)!r}]")
     wheel = tools.patched_product(tmp_path / "ours", "hatch_torch/project/folder.py", *patch)
-    hooked = "torch-selector/" * bool(init) + "pyproject.toml"
+    hooked = "pyproject.toml" if init else "torch-auto/pyproject.toml"
     box.project(init=init).replace(tools.product_wheel().as_uri(), wheel.as_uri(), hooked)
     box.uv("sync")
     for event in ("a driver was installed", "and upgraded"):
@@ -101,7 +102,7 @@ def test_the_watched_driver_is_the_installed_one_or_else_where_one_would_go(tmp_
 def test_hatch_torch_sync_notices_a_swap_that_no_cache_key_sees(box):
     link = box.env["HATCH_TORCH_MACHINE"] = box.root.parent / "card.json"
     link.symlink_to(machine_file("gtx1080"))
-    box.project().uv("sync")
+    box.project(init=HOOK_ONLY).uv("sync")
     link.unlink()
     link.symlink_to(machine_file("rx7900"))  # an old file, so no timestamp moves
     box.uv("sync")
@@ -111,7 +112,7 @@ def test_hatch_torch_sync_notices_a_swap_that_no_cache_key_sees(box):
 
 
 def test_verify_torch_notices_a_swap(box):
-    box.on("gtx1080").project().uv("sync")
+    box.on("gtx1080").project(init=HOOK_ONLY).uv("sync")
     checks = box.on("rtx5090").verify("--static", status=1)
     assert checks["kernels"]["status"] == "fail"
     assert re.search("chosen for .*1080.* has .*5090", checks["record"]["detail"])
@@ -144,7 +145,7 @@ def run_dockerfile(box, path):
 
 @pytest.mark.parametrize(
     ("layout", "init"),
-    [("hook", []), ("selector", ["--selector"]), ("shared-lock", ["--shared-lock"])],
+    [("hook", HOOK_ONLY), ("shared-lock", [])],
 )
 def test_the_example_dockerfiles(box, layout, init):
     box.on("gtx1080").project(init=init).uv("lock")
@@ -160,14 +161,14 @@ def test_the_example_dockerfiles(box, layout, init):
 
 @pytest.mark.parametrize("machine", ["windows-rtx3090", "mac-m3"])
 def test_a_lock_for_a_linux_image_can_be_made_on_any_system(box, machine):
-    box.on(machine).project().uv("lock", HATCH_TORCH_BACKEND="cu126")
+    box.on(machine).project(init=HOOK_ONLY).uv("lock", HATCH_TORCH_BACKEND="cu126")
     image, _ = run_dockerfile(box, tools.ROOT / "examples" / "docker" / "hook.Dockerfile")
     assert image.torch == "2.14.1+cu126"
 
 
 @pytest.mark.parametrize("installer", ["uv pip", "uv tool", "pip"])
 def test_from_a_git_url(box, installer):
-    box.project(more='[project.scripts]\ndemo = "demo:main"\n').commit()
+    box.project(more='[project.scripts]\ndemo = "demo:main"\n', init=HOOK_ONLY).commit()
     user = box.elsewhere("user").on("gtx1080")
     requirement = f"demo @ git+{box.root.as_uri()}"
     if installer == "uv tool":
@@ -178,26 +179,16 @@ def test_from_a_git_url(box, installer):
     assert user.torch == "2.14.1+cu126"
 
 
-def test_a_selector_library_passes_nothing_to_its_consumers(box):
-    box.on("gtx1080").project(init=["--selector"]).uv("sync")
-    box.commit()
-    consumer = box.elsewhere("consumer")
-    consumer.write("pyproject.toml", '[project]\nname = "consumer"\nversion = "1"\n')
-    consumer.uv("add", f"demo @ git+{box.root.as_uri()}")
-    assert "+" not in consumer.torch
-    assert not re.search("hatch-torch|cu126|torch-selector", consumer.read("uv.lock"))
-
-
 def test_a_vendors_torch_is_left_alone(box):
     vendor = StandIn("torch", "2.9.0a0+145a3a7.nv25.10")
     box.pip("install", box.write(vendor.filename, vendor.content))
-    box.on("jetson-orin").project().pip("install", ".", HATCH_TORCH_BACKEND="none")
+    box.on("jetson-orin").project(init=HOOK_ONLY).pip("install", ".", HATCH_TORCH_BACKEND="none")
     assert box.torch == vendor.version
     assert box.index.requests == []
 
 
 def test_a_project_limits_its_backends(box):
-    box.project().set(backends=["cuda"], no_gpu="cu126")
+    box.project(init=HOOK_ONLY).set(backends=["cuda"], no_gpu="cu126")
     box.on("rx7900").uv("sync")
     assert box.torch == "2.14.1+cu126"
     box.replace('no-gpu = "cu126"', 'no-gpu = "error"')
@@ -215,7 +206,7 @@ def test_amd_on_windows_selects_device_code_by_extra(box):
         StandIn("torchvision", "0.29.1+rocm10.1.0", tag),
         StandIn("amd-torchvision-device-gfx1201", "0.29.1+rocm10.0.0", tag),
     ]
-    box.on("windows-rx9070").project(["torch", "torchvision"])
+    box.on("windows-rx9070").project(["torch", "torchvision"], init=HOOK_ONLY)
     box.uv("sync", "--python-platform", "x86_64-pc-windows-msvc")
     vision = [box.installed[name] for name in ("torchvision", "amd-torchvision-device-gfx1201")]
     assert vision == ["0.29.1+rocm10.0.0"] * 2

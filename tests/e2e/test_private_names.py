@@ -11,6 +11,7 @@ import pytest
 
 from support import dates, strangers, world
 from support.installing import SITE, find, fix, install, planned, put, torch_like
+from support.layouts import both_layouts
 from support.wheels import StandIn
 
 pytestmark = pytest.mark.usefixtures("no_name_of_torchs_index")
@@ -163,3 +164,28 @@ def test_an_export_for_another_backend_keeps_the_projects_indexes(box, company):
     assert re.search(
         r"acme-core(==|.*acme_core-)1\.0", box.ht("export", "--backend", "cu126").stdout
     )
+
+
+@both_layouts
+def test_a_parent_folders_index_is_obeyed_or_init_refuses(box, company, init):
+    """uv stops looking upwards once a project has [tool.uv]."""
+    index = f'[[index]]\nurl = "{company.url}/simple"\n'
+    box.write("../uv.toml", index)
+    before = box.on("gtx1080").project(["torch", "acme-lib"], init=None).files()
+    assert "2.14.1+cu126" in box.ht("explain").stdout
+    assert "uv.toml" in box.ht("init", *init, status=1).stderr
+    assert box.files() == before
+    box.write("uv.toml", index)
+    box.ht("init", *init)
+    box.uv("sync")
+    assert (box.torch, box.installed["acme-core"]) == ("2.14.1+cu126", "1.0")
+
+
+@both_layouts
+def test_init_keeps_a_companys_index_that_is_named_like_a_backend(box, company, init):
+    company.pages["cu126"] = [*strangers.company_packages(), *world.torch_pages()["cu126"]]
+    index = f'[[tool.uv.index]]\nname = "acme"\nurl = "{company.url}/cu126"\n'
+    source = '[tool.uv.sources]\ntorch = { index = "acme" }\n'
+    box.on("gtx1080").project(["torch", "acme-lib"], source + index, init=init).uv("sync")
+    assert index in box.read()
+    assert (box.torch, box.installed["acme-core"]) == ("2.14.1+cu126", "1.0")

@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from support.sandbox import BIN
+from support.sandbox import BIN, HOOK_ONLY
 
 BUILDERS = {
     "uv build": ["uv", "build"],
@@ -31,7 +31,7 @@ def requirements(metadata):
 
 @pytest.mark.parametrize("builder", BUILDERS)
 def test_a_release_is_neutral_and_the_same_from_any_machine(box, builder):
-    box.on("gtx1080").project(["torch>=2.4", "six"])
+    box.on("gtx1080").project(["torch>=2.4", "six"], init=HOOK_ONLY)
     fresh = box.commit().clone("another place")
     box.uv("sync")
     if builder == "hatch build":  # its own uv would install into that Python
@@ -58,7 +58,9 @@ def test_a_release_is_neutral_and_the_same_from_any_machine(box, builder):
 
 
 def test_pip_wheel_is_neutral_with_backend_none(box):
-    box.project().pip("wheel", "--no-deps", "-w", "dist", ".", HATCH_TORCH_BACKEND="none")
+    box.project(init=HOOK_ONLY).pip(
+        "wheel", "--no-deps", "-w", "dist", ".", HATCH_TORCH_BACKEND="none"
+    )
     with zipfile.ZipFile(next(box.root.glob("dist/*.whl"))) as wheel:
         assert requirements(wheel.read("demo-1.0.dist-info/METADATA")) == [
             "Requires-Dist: torch>=2.4"
@@ -66,7 +68,7 @@ def test_pip_wheel_is_neutral_with_backend_none(box):
 
 
 def test_an_sdist_installs_as_its_author_wrote_it(box):
-    box.on("gtx1080").project().uv("build", "--sdist")
+    box.on("gtx1080").project(init=HOOK_ONLY).uv("build", "--sdist")
     box.uv_pip("install", "dist/demo-1.0.tar.gz")
     assert "+" not in box.torch
     assert "hatch-torch" not in box.installed

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support.installing import put, torch_like
+from support.layouts import both_layouts
 from support.wheels import StandIn
 
 pytestmark = pytest.mark.usefixtures("no_name_of_torchs_index")
@@ -24,7 +25,7 @@ def shown(box, *arguments, **options):
     return json.loads(box.ht("run", *arguments, **options).stdout)
 
 
-@pytest.mark.parametrize("init", [[], ["--shared-lock"]])
+@both_layouts
 def test_a_project_gets_its_build_and_its_variables(box, init):
     box.on("rx6700").project(init=init).uv("lock")
     version, override, arguments = shown(box, "--quiet", "python", "-c", SHOW, "-h", "--offline")
@@ -94,8 +95,9 @@ def test_with_in_a_script_gets_this_machines_build(box, dependencies):
     assert "+rocm" in torch and torch.partition("+")[2] == vision.partition("+")[2]
 
 
-def test_with_in_a_project_keeps_its_torch_unless_a_package_needs_another(box):
-    box.on("gtx1080").project(["torch==2.13.0"])
+@both_layouts
+def test_with_in_a_project_keeps_its_torch_unless_a_package_needs_another(box, init):
+    box.on("gtx1080").project(["torch==2.13.0"], init=init)
     command = ["run", "--with", "needs-vision", "python", "-c", BOTH]
     assert box.ht(*command).stdout == "2.13.0+cu126 0.28.0+cu126\n"
     box.index.forget()

@@ -8,7 +8,7 @@ import pytest
 from support import tools
 from support.installing import SITE, fix
 from support.reports import alarms, check_with_the_tool
-from support.sandbox import PYTHON, versions
+from support.sandbox import HOOK_ONLY, PYTHON, versions
 from support.server import Index
 from support.wheels import StandIn
 
@@ -78,7 +78,7 @@ def test_a_lost_library_and_a_stray_twin_leave_torch_as_it_is(with_nccl, install
     [("rtx5090", NCCL, "fix"), ("rtx5090", NCCL, "sync"), ("rx7900", "triton/__init__.py", "fix")],
 )
 def test_a_file_that_uv_removed_along_with_its_former_owner(with_nccl, machine, lost, mend):
-    box = with_nccl.on("gtx1080").project()
+    box = with_nccl.on("gtx1080").project(init=HOOK_ONLY)
     box.uv("sync")
     box.on(machine).ht("use", "auto")
     box.uv("run", "python", "-V")
@@ -93,7 +93,9 @@ def test_a_file_that_uv_removed_along_with_its_former_owner(with_nccl, machine, 
 
 @EITHER_INSTALLER
 def test_another_backend_keeps_the_release_and_a_later_check_knows_the_repair(box, installer):
-    install = installing_with(box.on("cpu").project(["torch>=2.4,<2.14"]), installer)
+    install = installing_with(
+        box.on("cpu").project(["torch>=2.4,<2.14"], init=HOOK_ONLY), installer
+    )
     install("install", ".")
     box.replace("torch>=2.4,<2.14", "torch")
     install("install", torch_wheel(box, "2.12.1+cpu"))
@@ -103,7 +105,7 @@ def test_another_backend_keeps_the_release_and_a_later_check_knows_the_repair(bo
 
 
 def test_a_choice_from_uvs_cache_names_reinstall(box):
-    url = box.elsewhere("theirs").project().commit().root.as_uri()
+    url = box.elsewhere("theirs").project(init=HOOK_ONLY).commit().root.as_uri()
     box.uv_pip("install", f"git+{url}")
     box.forget_environment()
     box.on("gtx1080").uv_pip("install", f"git+{url}")
@@ -131,7 +133,7 @@ def test_a_package_that_pins_another_torch_moves_torch_only_as_a_last_resort(box
 
 
 def test_under_uv_run_with_it_mends_the_projects_environment(box):
-    box.on("cpu").project().uv("sync")
+    box.on("cpu").project(init=HOOK_ONLY).uv("sync")
     box.uv_pip("install", torch_wheel(box, "2.12.1+cpu"))
     box.uv_pip("uninstall", "hatch-torch")
     run_with = ["run", "--no-sync", "--with", tools.product_wheel(), "verify-torch"]
