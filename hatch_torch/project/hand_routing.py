@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from itertools import product
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.catalog.builds import PLATFORMS
 from hatch_torch.catalog.stack import COMPANIONS, STACK
 from hatch_torch.model import markers
-from hatch_torch.model.backends import from_local, in_url, is_backend, named_in
+from hatch_torch.model.backends import device_of, in_url, named_in, pinned_in
 from hatch_torch.model.needs import name_of
 from hatch_torch.model.routes import Slot
 from hatch_torch.model.versions import intersect, without_local
@@ -39,8 +40,7 @@ def hand_route(project: Project, slot: Slot, variant: Variant | None = None) -> 
 
     url = next((found.url for found in required if found.url), None)
     url = url or _source_url(project, slot, variant) or _searched_first(project)
-    local = from_local(spec.partition("+")[2].partition(",")[0])
-    backend = local if is_backend(local) else named_in(url or "", url)
+    backend = pinned_in(spec) or named_in(url or "", url)
     return HandRoute(backend, url, without_local(spec))
 
 
@@ -51,6 +51,15 @@ def backends_by_hand(project: Project) -> dict[str, str]:
         if backend := hand_route(member, Slot(platform, project.typical_python)).backend:
             found.setdefault(platform, backend)
     return found
+
+
+def worth_preferring(by_hand: Mapping[str, str]) -> dict[str, str]:
+    """Return the `prefer` setting for these routes. A CPU route says nothing about a GPU."""
+    return {
+        platform: backend
+        for platform, backend in by_hand.items()
+        if device_of(backend) != "cpu" and not platform.startswith("macos")
+    }
 
 
 def _source_url(project: Project, slot: Slot, variant: Variant | None) -> str | None:

@@ -16,7 +16,7 @@ from hatch_torch.base.errors import HatchTorchError, suggest
 from hatch_torch.base.files import PathLike
 from hatch_torch.base.variables import is_set
 from hatch_torch.catalog import extensions
-from hatch_torch.catalog.builds import known_backends
+from hatch_torch.catalog.builds import INDEX_PLATFORMS, known_backends
 from hatch_torch.catalog.stack import STACK
 from hatch_torch.model.backends import DEVICES, device_of, is_backend, toolkit
 from hatch_torch.model.machine import Machine
@@ -38,6 +38,7 @@ class Settings(NamedTuple):
     index_url: str | None = None  # None for the PyTorch index, with its fallback
     backends: tuple[str, ...] = ()
     no_gpu: str | None = None
+    prefer: Mapping[str, str] = MappingProxyType({})  # a backend for each platform
     packages: tuple[str, ...] = ()
     sources: Mapping[str, str] = MappingProxyType({})  # URLs with {backend} and {torch}, by name
     machine_file: str | None = None
@@ -108,6 +109,15 @@ def _index(value: Any) -> str:
     return PYPI if _text(value).lower() == PYPI else _url(_text(value), ("{backend}",))
 
 
+def _prefer(value: Any) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise ValueError('must be a table, such as { linux-x86_64 = "cu128" }.')
+    for platform in value.keys() - set(INDEX_PLATFORMS):
+        hint = suggest(platform, INDEX_PLATFORMS)
+        raise ValueError(f"{platform!r} is not a platform with several builds. {hint}")
+    return {platform: parse_backend(backend, ()) for platform, backend in value.items()}
+
+
 def _sources(value: Any) -> dict[str, str]:
     if not isinstance(value, Mapping):
         raise ValueError("must be a table of package names and URLs.")
@@ -161,6 +171,7 @@ _PARSERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "index": ("index_url", _index),
     "backends": ("backends", lambda v: tuple(parse_backend(b, DEVICES) for b in _texts(v))),
     "no-gpu": ("no_gpu", lambda value: parse_backend(value, ("error",))),
+    "prefer": ("prefer", _prefer),
     "packages": ("packages", _packages),
     "sources": ("sources", _sources),
 }

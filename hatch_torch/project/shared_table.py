@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 from packaging.version import Version
 
 from hatch_torch.base.errors import HatchTorchError, suggest
-from hatch_torch.catalog.builds import INDEX_PLATFORMS
 from hatch_torch.project import settings
 from hatch_torch.project.settings import parse_backend
 
 TABLE = ("tool", "hatch-torch")
 FORMAT = 3
 _NAME = ".".join(TABLE)
-_OWN_KEYS = ("format", "also", "prefer", "in-place")
+_OWN_KEYS = ("format", "also", "in-place")
 
 
 class ExtraBuild(NamedTuple):
@@ -36,12 +35,12 @@ def parse_shared_table(table: dict[str, Any]) -> SharedTable:
         for key in table.keys() - {*_OWN_KEYS, *settings.KEYS}:
             hint = suggest(key, (*_OWN_KEYS, *settings.KEYS))
             raise ValueError(f"{key!r} is not a setting. {hint}")
-        also, prefer = _also(table.get("also", [])), _prefer(table.get("prefer", {}))
+        also = _also(table.get("also", []))
     except ValueError as error:
         raise HatchTorchError(f"{_NAME}: {error}") from None
     common = {key: value for key, value in table.items() if key in settings.KEYS}
-    settings.from_table(common, _NAME)  # so that a mistake is reported under this table's name
-    return SharedTable(common, also, prefer)
+    parsed = settings.from_table(common, _NAME)  # so that a mistake names this table
+    return SharedTable(common, also, dict(parsed.prefer))
 
 
 def _check_format(found: object) -> None:
@@ -62,12 +61,3 @@ def _also(value: Any) -> list[ExtraBuild]:
         release, _, backend = str(entry).strip().rpartition("+")
         builds.append(ExtraBuild(parse_backend(backend, ()), Version(release) if release else None))
     return builds
-
-
-def _prefer(value: Any) -> dict[str, str]:
-    if not isinstance(value, dict):
-        raise ValueError('`prefer` must be a table, such as { linux-x86_64 = "cu128" }.')
-    for platform in value.keys() - set(INDEX_PLATFORMS):
-        hint = suggest(platform, INDEX_PLATFORMS)
-        raise ValueError(f"{platform!r} is not a platform with several builds. {hint}")
-    return {platform: parse_backend(backend, ()) for platform, backend in value.items()}

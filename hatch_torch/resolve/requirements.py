@@ -33,6 +33,7 @@ class Requirements:
     backends: tuple[str, ...] = ()
     no_gpu: str | None = None
     prefer: str | None = None
+    prefer_by_platform: tuple[tuple[str, str], ...] = ()  # the setting, which `prefer` beats
     limit: str = ""  # on torch. Unlike a need, it does not give way in a conflict.
 
     # The other packages. Without `dependencies`, torch is chosen for `needs` alone.
@@ -50,7 +51,10 @@ class Requirements:
     @classmethod
     def of(cls, settings: Settings, needs: Iterable[Need] = ()) -> Requirements:
         backend = settings.named_backend or "auto"
-        return cls(tuple(needs), backend, settings.backends, settings.no_gpu)
+        prefer = tuple(settings.prefer.items())
+        return cls(
+            tuple(needs), backend, settings.backends, settings.no_gpu, prefer_by_platform=prefer
+        )
 
     @classmethod
     def of_checkout(cls, checkout: Checkout) -> Requirements:
@@ -101,7 +105,7 @@ class Requirements:
             backend=self.backend,
             backends=self.backends,
             no_gpu=self.no_gpu,
-            prefer=self.prefer,
+            prefer=self.prefer or dict(self.prefer_by_platform).get(machine.platform),
             cuda=self.cuda,
             ruled_out=self.ruled_out,
         )

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 import hatch_torch
-from hatch_torch import forwarder, hooks, selector
+from hatch_torch import forwarder, hooks
 from hatch_torch.cli import verify
 from hatch_torch.project import settings
 from hatch_torch.project.shared_table import parse_shared_table
@@ -23,7 +23,7 @@ FIELDS = {
 }
 ATTRIBUTES = {"Machine": "platform to_json", "Choice": "label to_json warn", "Report": "ok to_json"}
 FLAGS = {
-    "init": "--selector --shared-lock --plain --convert --dry-run --offline --verbose",
+    "init": "--shared-lock --hook-only --no-hook --convert --dry-run --offline --verbose",
     "remove": "--dry-run",
     "detect": "--capture --json",
     "explain": "--torch --requirement --constraint --python --channel --offline --json",
@@ -70,13 +70,11 @@ def test_the_functions():
 
 def test_the_names_that_committed_files_hold():
     assert hooks.TorchBuildHook.PLUGIN_NAME == hooks.TorchMetadataHook.PLUGIN_NAME == "torch"
-    for name in ("build_editable", "build_wheel", "build_sdist"):
-        assert inspect.isfunction(vars(selector)[name])
     assert inspect.isfunction(forwarder.build_wheel)
     table = {"backend": "cpu", "index": "pypi", "backends": ["cpu"], "no-gpu": "error"}
     assert settings.from_table({**table, "packages": ["torch"]}).packages == ("torch",)
-    table = {"format": 1, "backends": ["cpu"], "platforms": ["linux-x86_64"], "index": "file:///a"}
-    assert parse_shared_table(table).backends == ["cpu"]
+    table = {"format": 3, "also": ["cu118"], "prefer": {"linux-x86_64": "cu126"}}
+    assert parse_shared_table(table).prefer == {"linux-x86_64": "cu126"}
 
 
 @pytest.mark.parametrize("command", FLAGS)

@@ -52,7 +52,8 @@ def assert_round_trip(box, *arguments):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_real_shape_gets_the_right_torch(box, shape):
     convert = ["--convert"] * (shape == "extras-by-hand")
-    assert_round_trip(copied(box, shape), *convert)
+    box.index.missing = 404  # uv stops at a 403 from an index that is not explicit
+    assert_round_trip(copied(box, shape), *convert, "--offline")
     box.write("pyproject.toml", f"# first\n{box.read()}# last\n")
     comments = [line for line in box.read().splitlines() if line.startswith("# ")]
     box.ht("init", *convert)

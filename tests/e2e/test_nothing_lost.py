@@ -37,7 +37,7 @@ def test_the_locked_release_stays_and_can_still_be_upgraded(box, init):
     assert {version[:4] for version in box.locked("torchcodec")} == {"0.10"}
     box.uv("sync", "--locked")
     box.assert_idle(["sync"])
-    box.uv("sync", "--upgrade-package", "torch", "--upgrade-package", "torchcodec")
+    box.ht("sync", "--upgrade-package", "torch", "--upgrade-package", "torchcodec")
     assert not box.torch.startswith("2.10.0")
 
 
@@ -158,7 +158,10 @@ def test_environments_with_a_windows_only_wheel_still_lock(box, init):
     table = f'[tool.uv]\nfind-links = ["../wheels"]\nenvironments = ["{systems}"]\n'
     extra = '[project.optional-dependencies]\nwindows = ["directml"]\n'
     box.on("rtx3090").project(more=extra + table, init=None).uv("lock")
-    box.ht("init", *init)
+    said = box.ht("init", *init).stdout
+    if init == HOOK_ONLY:  # its pins split the lock
+        assert "tool.uv.environments then makes uv ask for a wheel" in said
+        box.replace('"directml"', "\"directml; sys_platform == 'win32'\"")
     box.uv("sync")
     assert "+cu1" in box.torch
     assert box.locked("directml") == ["1"]

@@ -6,11 +6,14 @@ import json
 from support import tools
 from support.wheels import RealWheel
 
-RELEASED = tools.ROOT / "fixtures" / "released" / "5ee00be"
+RELEASED = tools.ROOT / "fixtures" / "released"
 
 
 def restore(box, layout):
-    """Put a released project in the sandbox, with its URLs pointing at this test's servers."""
+    """Put a released project, such as "5ee00be/hook", in the sandbox.
+
+    Its URLs point at this test's servers.
+    """
     box.default.pages["own"] = [RealWheel(tools.product_wheel())]
     servers = (box.index, box.index.store, box.default, box.default.store)
     box.write("src/demo/__init__.py", "")

@@ -6,7 +6,7 @@ import pytest
 import tomli
 
 from hatch_torch import HatchTorchError
-from hatch_torch.adopt import editor
+from hatch_torch.project.edit import editor
 
 BLOCKS = [
     '[project]\nname = "a"\n',

@@ -16,9 +16,9 @@ from hatch_torch.model.versions import allows, intersect, some_version, tightest
 from hatch_torch.project.needs import parse_needs
 from hatch_torch.resolve.graph.declared import Declared, parse_lines
 from hatch_torch.resolve.graph.types import Dependency, Unresolved
+from hatch_torch.resolve.pinning import pins_for
 from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.resolver import Resolver
-from hatch_torch.resolve.routing import route_for
 from hatch_torch.resolve.torch_index import TorchIndex
 from support.sandbox import machine_file
 
@@ -126,14 +126,9 @@ def test_a_release_newer_than_the_table_is_taken_for_the_newest_known():
 
 
 def test_on_pypi_the_cuda_major_becomes_a_bound():
-    route = route_for(resolve("rtx3090", "ctranslate2", index="pypi"))
-    assert allows(route.torch.spec, "2.10.0") and not allows(route.torch.spec, "2.11.0")
-
-
-def test_the_route_keeps_the_hardwares_bounds_apart_from_the_packages():
-    route = route_for(resolve("rtx3090-driver550", "vllm"))
-    assert ("==2.10.0" in route.torch.spec, "==" in route.torch.bounds) == (True, False)
-    assert route.get("vllm").spec == "<0.20.0"
+    pin = pins_for(resolve("rtx3090", "ctranslate2", index="pypi"), [])["torch"]
+    spec = str(Requirement(str(pin)).specifier)
+    assert allows(spec, "2.10.0") and not allows(spec, "2.11.0")
 
 
 @pytest.mark.parametrize(

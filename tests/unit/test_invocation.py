@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 from hatch_torch.base import parent
+from hatch_torch.environment import pip_config
 from hatch_torch.layouts.hook.invocation import Invocation
+from hatch_torch.uv.arguments import UvArguments
 
 FILES = {
     "linux": ["xdg/pip/pip.conf", ".pip/pip.conf", ".config/pip/pip.conf", "venv/pip.conf"],
@@ -36,6 +38,10 @@ def pip(tmp_path, monkeypatch):
     return lambda arguments="install .": Invocation.parse(["pip", *arguments.split()], tmp_path)
 
 
+def index_url(command="install", **options):
+    return pip_config.read_options(command, prefix=sys.prefix, **options).get("index-url")
+
+
 def write(name, text):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     Path(name).write_text(text, newline="\r\n")
@@ -46,23 +52,20 @@ def test_each_of_pips_files_beats_the_one_before(pip, monkeypatch, system):
     monkeypatch.setattr(sys, "platform", system)
     for number, name in enumerate(FILES[system]):
         write(name, f"[global]\nIndex_URL = file:///{number}\n")
-        assert pip().pip_index_urls()[0] == f"file:///{number}"
+        assert index_url() == f"file:///{number}"
 
 
-def test_pips_sections_variables_and_arguments(pip, monkeypatch):
-    write("named.conf", "[global]\nindex-url = named\nextra-index-url =\n  a\n  b\n")
+def test_pips_sections_and_variables(pip, monkeypatch):
+    write("named.conf", "[global]\nindex-url = named\n")
     write(".pip/pip.conf", "[install]\nindex-url = install\n[wheel]\nindex-url = wheel\n")
     write("venv/pip.conf", "[global]\nindex-url = site\n")
-    assert pip().pip_index_urls()[0] == "install"
-    assert pip("wheel .").pip_index_urls()[0] == "wheel"
+    assert (index_url(), index_url("wheel")) == ("install", "wheel")
     monkeypatch.setenv("PIP_CONFIG_FILE", "named.conf")
-    assert pip("install --extra-index-url=c").pip_index_urls() == ["named", "a", "b", "c"]
+    assert index_url() == "named"
     monkeypatch.setenv("PIP_INDEX_URL", "variable")
-    assert pip().pip_index_urls()[0] == "variable"
-    assert pip("--isolated install").pip_index_urls()[0] == "named"
-    assert pip("install -iflag").pip_index_urls()[0] == "flag"
+    assert (index_url(), index_url(isolated=True)) == ("variable", "named")
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
-    assert pip().pip_index_urls() == ["variable"]
+    assert index_url(isolated=True) is None
 
 
 def test_pips_configuration_counts_only_under_pip(pip, monkeypatch):
@@ -75,8 +78,9 @@ def test_pips_configuration_counts_only_under_pip(pip, monkeypatch):
     assert (pip().offline, pip().wheelhouse(), pip().needs()) == (False, [], [])
 
 
-def test_uvs_own_options_may_come_before_run():
-    assert not Invocation.parse(["uv", "-q", "run", "x.py", "--offline"], Path()).offline
+def test_the_arguments_of_the_program_under_uv_run_are_not_uvs():
+    assert Invocation.of_uv(UvArguments.parse(["run", "--offline", "x.py"])).offline
+    assert not Invocation.of_uv(UvArguments.parse(["-q", "run", "x.py", "--offline"])).offline
 
 
 # The layouts are those of XNU's kern_sysctl.c and sys/proc_info.h.

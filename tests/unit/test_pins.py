@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from hatch_torch.base.errors import Refusal
 from hatch_torch.index.wheels import parse_file
 from hatch_torch.layouts.hook import pins
 from hatch_torch.layouts.hook.invocation import Invocation
@@ -76,11 +77,6 @@ def test_the_users_limit_is_found_through_includes(pinned, arguments):
     assert pinned("gtx1080", f". {arguments}")["torch", None] == "2.10.0+cu126"
 
 
-def test_the_arguments_of_the_program_under_uv_run_are_not_uvs():
-    assert Invocation.parse(["uv", "run", "--offline", "x.py"], Path()).offline
-    assert not Invocation.parse(["uv", "run", "x.py", "--offline"], Path()).offline
-
-
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_requirements_file_as_people_save_it(monkeypatch, encoding, newline):
@@ -93,3 +89,10 @@ def test_a_requirements_file_as_people_save_it(monkeypatch, encoding, newline):
     file = read_requirements(Path("r.txt"))
     assert file.requirements == ["torch==2.10.0", "six ; os_name == 'nt'"]
     assert file.constraints == ["numpy<2"]
+
+
+def test_a_build_that_the_project_names_is_taken_where_it_runs_and_refused_elsewhere(pinned):
+    write_project(["torch==2.12.1+cu126"])
+    assert pinned("rtx3090")["torch", None] == "2.12.1+cu126"
+    with pytest.raises(Refusal, match=r"names the cu126 build.*hatch-torch init"):
+        pinned("rtx5090")

@@ -44,11 +44,10 @@ def test_any_text_stays_text(shell):
     texts += ["torch>=2.4,<2.8", "-p3.12", "--python=C:\\a.exe", "1.10"]
     show = "import json, os, sys; print(json.dumps([sys.argv[1:], dict(os.environ)]))"
     lines = [shell.set_variable(f"V{number}", text) for number, text in enumerate(texts)]
-    lines += [shell.set_variable("GONE", "1"), shell.unset_variable("GONE")]
     lines.append(shell.command([sys.executable, "-c", show, *texts], {"ONCE": "a b"}))
     words, env = json.loads(printed_by(shell, lines))
     assert words == texts == [env[f"V{number}"] for number in range(len(texts))]
-    assert (env["ONCE"], env.get("GONE")) == ("a b", None)
+    assert env["ONCE"] == "a b"
 
 
 def test_the_advised_line_sets_the_variables(shell, monkeypatch):

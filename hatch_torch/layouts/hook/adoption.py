@@ -13,7 +13,9 @@ from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.edit.changes import Changes
 from hatch_torch.project.edit.editor import Document, Keys
 from hatch_torch.project.edit.uv_tables import CACHE_KEYS, MEMBERS, hatch_setting
+from hatch_torch.project.hand_routing import worth_preferring
 from hatch_torch.project.layout import Layout
+from hatch_torch.project.project import Project
 from hatch_torch.project.python import project_python
 from hatch_torch.project.settings import VARIABLES
 
@@ -45,20 +47,27 @@ def add(changes: Changes, adoption: Adoption) -> None:
         outlook = survey.outlook()
         _watch(changes, project.requirements_file_names)
         _add_table(table, keys, {"index": adoption.mirror, "backends": outlook.backends})
+        _add_table(table, keys, {"prefer": worth_preferring(adoption.by_hand)})
         changes.notes += outlook.notes
-        changes.outlook += _about_the_hook_alone(project.requires_python)
+        changes.outlook += _about_the_hook_alone(project)
     have = set(map(_name_and_marker, table.get(*keys, "packages") or []))
     if new := [entry for entry in survey.packages() if _name_and_marker(entry) not in have]:
         table.extend((*keys, "packages"), new)
     _add_table(*hatch_setting(changes, "build", "hooks", "torch"), {})
 
 
-def _about_the_hook_alone(requires_python: str) -> list[str]:
+def _about_the_hook_alone(project: Project) -> list[str]:
     lines = ["The hook pins one machine's torch, so a lock that it makes suits only such machines."]
-    if origin.allows_older_python(requires_python):
+    if origin.allows_older_python(project.requires_python):
         lines.append(
             f"Warning: the hook needs Python {origin.OLDEST_PYTHON} or newer, so installing from "
             "source fails on the older ones that `requires-python` allows."
+        )
+    if project.get("tool", "uv", "environments"):
+        lines.append(
+            "Warning: the hook's pins split the lock, and tool.uv.environments then makes uv ask "
+            "for a wheel of every package on each platform. If `uv lock` finds none for a package, "
+            "require it under a marker, such as `; sys_platform == 'win32'`."
         )
     return [*lines, "Next: `pip install .` or `uv sync`, then `verify-torch`."]
 

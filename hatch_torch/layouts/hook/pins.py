@@ -13,8 +13,9 @@ from hatch_torch.base.errors import Refusal
 from hatch_torch.catalog.stack import STACK
 from hatch_torch.layouts.hook.invocation import Invocation
 from hatch_torch.model import markers
-from hatch_torch.model.needs import Need
-from hatch_torch.model.results import PYPI
+from hatch_torch.model.backends import pinned_in
+from hatch_torch.model.needs import Need, name_of
+from hatch_torch.model.results import PYPI, Choice
 from hatch_torch.model.versions import intersect
 from hatch_torch.project import forwarders
 from hatch_torch.project.checkout import Checkout
@@ -26,6 +27,7 @@ from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.resolver import Resolution, Resolver
 from hatch_torch.resolve.stack import StackFiles
 from hatch_torch.uv.arguments import UvArguments
+from hatch_torch.uv.lockfile import holds
 
 # Metadata cannot speak of a dependency group. uv locks this extra, which nobody installs, and
 # takes a package from one URL throughout a lock. So its pins serve the groups too.
@@ -77,6 +79,7 @@ def afresh(
             if for_a_lock:
                 raise Refusal(f"Offline, {outcome.choice.label} cannot be looked up. Connect.")
             warnings.append(_UNROUTED)
+        _check_against_the_named_build(checkout, outcome.choice)
         pins += install.pins(scope, outcome)
     if not checkout.needs and not outcomes and not for_a_lock:
         warnings.append(_UNNAMED)
@@ -85,6 +88,24 @@ def afresh(
     recorded = next((found for found in asked_first if isinstance(found, Resolution)), None)
     lines = _for_this_slot(pins, checkout) if for_a_lock else _requirements(pins)
     return Pinned(recorded, lines, warnings, any(isinstance(o, Refusal) for o in outcomes.values()))
+
+
+def _named_build(checkout: Checkout) -> str | None:
+    """Return the backend in a requirement such as torch==2.5.1+cu118."""
+    lines = parse_lines(checkout.project.dependencies)
+    on_torch = (line.requirement for line in lines if name_of(line.requirement.name) == "torch")
+    here = (found for found in on_torch if holds(str(found.marker or ""), checkout.slot))
+    return next(filter(None, (pinned_in(str(found.specifier)) for found in here)), None)
+
+
+def _check_against_the_named_build(checkout: Checkout, choice: Choice) -> None:
+    """A hook can only add requirements, and the installer would report a bare conflict."""
+    named = _named_build(checkout)
+    if named and named != choice.backend:
+        raise Refusal(
+            f"The project's requirement on torch names the {named} build, and this machine needs "
+            f"{choice.label}. Run `hatch-torch init`, which turns that into a preference."
+        )
 
 
 def _asks_for(scope: Scope, arguments: UvArguments) -> bool:
@@ -127,8 +148,8 @@ class _Install:
             self.whole, self.machine = self.whole.on(backend), checkout.slot.bare_machine
         elif backend and not self.arguments.upgrades_package("torch"):
             self.whole = self.whole.preferring(backend)
-        elif not backend:
-            self.whole = self.whole.preferring(project.shared_table.prefer.get(machine.platform))
+        if named := _named_build(checkout):
+            self.whole = self.whole.preferring(named)
 
         self.scopes: dict[Scope, list[Need]] = {}
         wanted = [*self._own_needs(), *(need for need in self.users if need.installs)]
@@ -294,8 +315,11 @@ def _for_this_slot(pins: Sequence[_ConditionalPin], checkout: Checkout) -> list[
     """A lock serves other platforms and Pythons too, and a pin's file is not for them."""
     slot = checkout.slot
     here = f"{markers.of_platform(slot.platform)} and python_version == '{slot.python}'"
+    overridden = set(map(name_of, checkout.project.workspace.overrides))
     lines = []
     for pin, condition in _without_repeats(pins):
+        if pin.name in overridden:  # uv would lock another file than the pin names
+            continue
         lines.append(markers.limited(str(pin), here, condition))
         if pin.name == "torch":  # uv splits a lock only where one package has two markers
             lines.append(markers.limited("torch", markers.negated(here), condition))
