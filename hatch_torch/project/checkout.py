@@ -68,10 +68,10 @@ class Checkout:
 
     @property
     def wants_fresh_choice(self) -> bool:
-        """`use auto` was run, or another index named, since the lock was last brought in line."""
+        """Whether the lock has a stopgap, or predates `use auto` or a change of index."""
         token = read_use(self.project.root).token
         index_changed = bool(self.last.label) and self.last.index_setting != self.settings.index_url
-        return index_changed or bool(token and token != self.last.token)
+        return index_changed or self.last.is_a_stopgap or bool(token and token != self.last.token)
 
     @cached_property
     def lock(self) -> Lockfile:

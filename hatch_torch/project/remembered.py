@@ -25,6 +25,8 @@ class Last(NamedTuple):
 
     label: str = ""
     inputs: str = ""  # a digest of what the hook chose by
+    pins: tuple[str, ...] = ()
+    is_a_stopgap: bool = False  # a first choice, made while the index refused a page
     index_setting: str | None = None
     gpu_machine: Machine | None = None  # the machine, if a GPU build was chosen for it
     reasons: tuple[str, ...] = ()

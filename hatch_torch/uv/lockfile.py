@@ -130,7 +130,7 @@ class LockedPackage:
             return str((self._folder / self.registry / entry["path"]).resolve().as_uri())
         if "filename" in entry and "path" in self.source:
             return str((self._folder / self.source["path"]).resolve().as_uri())
-        return str(entry.get("url", ""))
+        return str(entry.get("url") or self.source.get("url", ""))  # an sdist at a URL has none
 
     @property
     def backend(self) -> str | None:

@@ -7,7 +7,6 @@ import pytest
 from hatch_torch.base.files import read_toml
 from support.released import RELEASED, restore
 
-pytestmark = pytest.mark.usefixtures("no_name_of_torchs_index")
 PROJECTS = sorted(f"{p.parts[-3]}/{p.parts[-2]}" for p in RELEASED.glob("*/*/uv-lock.toml"))
 each_project = pytest.mark.parametrize("project", PROJECTS)
 # Each was told `use cu126`.

@@ -190,7 +190,7 @@ def test_the_installers_offline_variables_stop_every_request(box, variable):
 @both_layouts
 def test_toml_1_1_which_uv_reads(box, init):
     table = "[tool.mine]\nlimits = {\n  low = 1,  # why\n}\n"
-    box.project(more=table, backend="", init=None).uv("lock")
+    box.project(more=table, init=None).uv("lock")
     assert_round_trip(box, *init)
     box.ht("init", *init)
     box.on("gtx1080").ht("sync")

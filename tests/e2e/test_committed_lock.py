@@ -52,7 +52,7 @@ def test_hatch_torch_sync_keeps_the_locked_version(box):
     assert box.torch in box.locked()
     box.uv("sync", "--locked")
     assert box.verify("--static")["record"]["status"] == "pass"
-    box.uv("sync", "--upgrade-package", "torch")
+    box.ht("sync", "--upgrade-package", "torch")
     assert not box.torch.startswith("2.10")
 
 

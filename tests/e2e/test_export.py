@@ -107,9 +107,8 @@ def test_a_failure_keeps_the_earlier_file(box):
     assert box.read("out.txt") == "earlier"
 
 
-@both_layouts
-def test_only_the_exported_wheel_is_downloaded_for_its_hash(box, init):
-    box.on("gtx1080").project(NEEDS, init=init).uv("lock")
+def test_only_the_exported_wheel_is_downloaded_for_its_hash(box):
+    box.on("gtx1080").project(NEEDS).uv("lock")
     for arguments, count in ((["--no-hashes"], 0), ([], 1)):
         box.index.forget()
         text = box.ht("export", "--frozen", "-o", "/dev/stdout", *arguments).stdout

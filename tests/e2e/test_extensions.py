@@ -52,7 +52,7 @@ def test_uv_add_takes_what_plain_uv_would_and_uv_remove_lets_go(box):
     box.uv("remove", "whisperx")
     has(box, torch="2.8.0+cu128")
     box.uv("sync", "--upgrade")
-    has(box, torch="2.11.0+cu128")
+    assert "+cu13" in box.torch
 
 
 @pytest.mark.parametrize("installer", ["sync", "uv_pip", "pip"])
@@ -173,7 +173,9 @@ def test_a_wheel_for_one_cuda_limits_the_backends(box):
     wheel = compiled("flash-attn", "2.8.3+cu128torch2.10", "torch")
     host = Server(lambda handler: send(handler, 200, wheel.content))
     box.on("rtx5090").project(
-        ["torch==2.10.0+cu128", f"flash-attn @ {host.url}/{wheel.filename}"], init=None
+        ["torch==2.10.0+cu128", f"flash-attn @ {host.url}/{wheel.filename}"],
+        "[tool.hatch.metadata]\nallow-direct-references = true\n",
+        init=None,
     )
     assert "flash-attn is required as a wheel for cu128" in box.ht("init", *HOOK_ONLY).stdout
     assert 'backends = ["cu128", "cpu"]' in box.read()

@@ -128,9 +128,11 @@ def test_fix_passes_on_the_installers_failure(plain):
 def test_fix_in_a_uv_project_lasts(box, init):
     box.on("gtx1080").project(init=init).ht("sync")
     box.uv_pip("install", "torch==2.14.0")
-    checks = box.verify("--static", status=1)
-    assert init != HOOK_ONLY or "replaced it" in checks["record"]["detail"]
-    assert re.search("hatch-torch'? sync", fix(box, "--yes").stderr)
+    # Under a shared lock, the environment's own verify-torch went with that torch.
+    command = [box.tool / "bin" / "verify-torch", "--static"]
+    report = box.run(*command, status=1).stdout
+    assert init != HOOK_ONLY or "replaced it" in report
+    assert re.search("hatch-torch'? sync", box.run(*command, "--fix", "--yes").stderr)
     assert box.torch == "2.14.1+cu126"
     fix(box.on("rtx5090"), "--yes")
     box.ht("sync", "--locked")

@@ -177,3 +177,16 @@ def test_condas_torch_is_left_to_conda(box):
     fix(box.on("rtx3090"), status=1, CONDA_EXE=conda)
     assert re.fullmatch(r"install .*\.venv .* pytorch=2\.12\.\*=\*cuda\*\n", box.read("conda.log"))
     assert installer.read_text() == "conda"
+
+
+@pytest.mark.parametrize("mend", ["fix", "sync"])
+@pytest.mark.parametrize("lost", ["torch/version.py", NCCL])
+def test_a_file_that_a_shared_locks_store_has_lost(with_nccl, lost, mend):
+    box = with_nccl.on("rtx5090").project()
+    box.uv("sync")
+    before = (box.files(), box.installed)
+    (path,) = box.root.glob(f".venv/torch-auto/**/site-packages/{lost}")
+    path.unlink()
+    fix(box) if mend == "fix" else box.ht("sync")
+    assert list(box.root.glob(f".venv/torch-auto/**/site-packages/{lost}"))
+    assert (box.files(), box.installed) == before

@@ -65,3 +65,14 @@ def test_an_array_that_ends_in_a_comment_and_no_comma(tmp_path, last):
     assert tomli.loads(document.content())["ours"][1:] == ["new"]
     assert document.content().startswith(f"other = {array}")
     assert document.content().count('# "old",') == 2
+
+
+@pytest.mark.parametrize("unwanted", ["a", "b", "c", "ac", "abc"])
+def test_an_array_of_tables_that_other_tables_split(tmp_path, unwanted):
+    blocks = [f'[[tool.uv.index]]\nname = "{name}"\n\n# {name}\n[tool.{name}]\n' for name in "abc"]
+    (tmp_path / "pyproject.toml").write_text("\n".join(blocks))
+    document = editor.Document(tmp_path / "pyproject.toml")
+    document.discard(("tool", "uv", "index"), lambda index: index["name"] in unwanted)
+    left = tomli.loads(document.content())["tool"].get("uv", {}).get("index", [])
+    assert [index["name"] for index in left] == [name for name in "abc" if name not in unwanted]
+    assert all(f"# {name}\n[tool.{name}]\n" in document.content() for name in "abc")

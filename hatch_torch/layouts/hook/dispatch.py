@@ -90,16 +90,18 @@ def _for_its_own_lock(checkout: Checkout, record: Record, arguments: UvArguments
         folder.watch(root, checkout.settings.machine_file)
 
     is_unchanged = choice is not None and (last.label, last.inputs) == (choice.label, inputs)
-    must_stand = not arguments.may_write_lock and not arguments.only_looks
+    must_stand = not arguments.may_write_lock and not arguments.has("--dry-run")
     can_stand = checkout.settings.offline or (is_unchanged and not arguments.upgrades)
     if choice and (arguments.frozen or (lines and (must_stand or can_stand))):
         if is_unchanged:  # uv builds once to lock and again to install, and the first said why
             choice = choice._replace(reasons=tuple(last.reasons)).warn(*last.warnings)
+            lines = locked.spelled_as_before(lines, last.pins)
         return Delivery(lines, record.with_choice(choice)._replace(accepts=f"=={choice.torch}"))
 
     pinned = pins.afresh(checkout, Invocation.of_uv(arguments), arguments, for_a_lock=True)
-    if pinned.has_a_refused_extra:
-        ask_again(root)  # to refuse when it is asked for
+    is_provisional = pinned.resolution is not None and pinned.resolution.is_provisional
+    if pinned.has_a_refused_extra or is_provisional:
+        ask_again(root)  # to refuse that extra when it is asked for, or to ask for that page
     if pinned.resolution is None:
         return _recorded(pinned, record)
     if must_stand and not choice and "torch" in checkout.lock:
@@ -112,7 +114,9 @@ def _for_its_own_lock(checkout: Checkout, record: Record, arguments: UvArguments
         terminal.tell(stepped_back)
     now = checkout.state_with_gpus(pinned.resolution.choice)._replace(
         label=pinned.resolution.choice.label,
-        inputs="" if pinned.resolution.is_provisional else inputs,
+        inputs="" if is_provisional else inputs,
+        pins=tuple(pinned.requirements),
+        is_a_stopgap=is_provisional and (last.is_a_stopgap or "torch" not in checkout.lock),
         index_setting=checkout.settings.index_url,
         reasons=delivery.record.reasons,
         warnings=delivery.record.warnings,

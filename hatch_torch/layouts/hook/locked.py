@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
+from collections.abc import Iterable
 from typing import Any
 
 from hatch_torch.base.errors import HatchTorchError, Refusal
@@ -19,6 +21,9 @@ from hatch_torch.selection.choose import choose as choose_among
 from hatch_torch.selection.locked import as_good_as_any
 from hatch_torch.selection.request import Request
 from hatch_torch.uv.lockfile import LockedPackage
+
+# Required twice, to split a lock. hatch-torch needs it anyway.
+SPLITTER = "packaging"
 
 
 def choose(checkout: Checkout) -> Choice | None:
@@ -73,7 +78,14 @@ def pins(checkout: Checkout) -> list[str]:
 
     Each is on a package that the hook may pin, under a marker for one kind of machine.
     """
-    names = {*STACK, TRITON, "numpy", *extensions.known_packages(), *extensions.ON_TORCH_INDEX}
+    names = {
+        *STACK,
+        TRITON,
+        "numpy",
+        SPLITTER,
+        *extensions.known_packages(),
+        *extensions.ON_TORCH_INDEX,
+    }
     names |= checkout.settings.sources.keys()
     lines = []
     for project in checkout.lock.named(checkout.project.name):
@@ -91,6 +103,13 @@ def _line(entry: dict[str, Any], checkout: Checkout) -> str:
     if by_url and by_url[0].files and {"url", "path"} & entry.keys():
         return markers.limited(f"{name}{extras} @ {by_url[0].files[0].pinned_url}", entry["marker"])
     return markers.limited(f"{name}{extras}{entry.get('specifier', '')}", entry["marker"])
+
+
+def spelled_as_before(lines: list[str], earlier: Iterable[str]) -> list[str]:
+    """Drop the hashes that uv worked out itself. With one, it would download the file again."""
+    for url in re.findall(r" @ ([^#\s]+)(?=\s|$)", " ".join(earlier)):
+        lines = [re.sub(rf"(?<={re.escape(url)})#\S+", "", line) for line in lines]
+    return lines
 
 
 def inputs(checkout: Checkout) -> str:

@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from hatch_torch.base.errors import Refusal
 from hatch_torch.catalog.stack import STACK
 from hatch_torch.layouts.hook.invocation import Invocation
+from hatch_torch.layouts.hook.locked import SPLITTER
 from hatch_torch.model import markers
 from hatch_torch.model.backends import pinned_in
 from hatch_torch.model.needs import Need, name_of
@@ -216,6 +217,8 @@ class _Install:
         package = lock.find(name, self.checkout.slot)
         if package is None or self.arguments.upgrades_package(name):
             return None
+        if self.checkout.last.is_a_stopgap:
+            return None
         return forwarders.locked_release(package, lock)
 
     def _resolve(self, resolver: Resolver, requirements: Requirements) -> Resolution:
@@ -315,12 +318,16 @@ def _for_this_slot(pins: Sequence[_ConditionalPin], checkout: Checkout) -> list[
     """A lock serves other platforms and Pythons too, and a pin's file is not for them."""
     slot = checkout.slot
     here = f"{markers.of_platform(slot.platform)} and python_version == '{slot.python}'"
+    elsewhere = markers.negated(here)
     overridden = set(map(name_of, checkout.project.workspace.overrides))
     lines = []
     for pin, condition in _without_repeats(pins):
         if pin.name in overridden:  # uv would lock another file than the pin names
             continue
         lines.append(markers.limited(str(pin), here, condition))
-        if pin.name == "torch":  # uv splits a lock only where one package has two markers
-            lines.append(markers.limited("torch", markers.negated(here), condition))
-    return lines
+        if pin.name in checkout.settings.sources:  # which the default index may not have at all
+            lines.append(markers.limited(str(pin), elsewhere, condition))
+    # uv splits a lock only where a package is required twice. Were that torch, uv would take its
+    # newest release first elsewhere, and walk back the packages that need an older one.
+    split = [markers.limited(f"{SPLITTER}>0", here), markers.limited(SPLITTER, elsewhere)]
+    return [*lines, *split] if lines else []

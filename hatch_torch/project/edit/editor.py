@@ -6,7 +6,8 @@ import contextlib
 import copy
 import difflib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -31,13 +32,18 @@ def split_lines(text: str) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
+def _header(line: str) -> tuple[str, ...] | None:
+    """Return the keys of the table that a line opens."""
+    found = _HEADER.fullmatch(line.rstrip("\n"))
+    return tuple(part.strip(" \t\"'") for part in found[1].split(".")) if found else None
+
+
 def _table_ends(lines: list[str]) -> dict[tuple[str, ...], int]:
     """For each header, the number of the line after its last entry. () is the top level."""
     header: tuple[str, ...] = ()
     ends = {header: 0}
     for number, line in enumerate(lines):
-        if found := _HEADER.fullmatch(line.rstrip("\n")):
-            header = tuple(part.strip(" \t\"'") for part in found[1].split("."))
+        header = _header(line) or header
         if line.strip() and not line.lstrip().startswith("#"):
             ends[header] = number + 1
     return ends
@@ -129,6 +135,23 @@ class Document:
         end = ends[tuple(keys[:depth])]
         yield "".join([*lines[:end], f"{_dotted(keys[depth:])} = {text}\n", *lines[end:]])
 
+    def _without_tables(self, keys: Keys, unwanted: Container[int]) -> Iterator[str]:
+        """Yield the text without these entries of an array of tables, if it has them.
+
+        tomlkit cannot edit such an array when another table stands between its entries.
+        """
+        lines = split_lines(self._text)
+        kept: list[str] = []
+        number, is_unwanted = -1, False
+        for line in lines:
+            if (header := _header(line)) is not None:
+                number += header == tuple(keys)
+                is_unwanted = header[: len(keys)] == tuple(keys) and number in unwanted
+            if not is_unwanted or line.lstrip().startswith("#"):  # it may be about the next table
+                kept.append(line)
+        if kept != lines:
+            yield "".join(kept)
+
     def set(self, keys: Keys, value: Any) -> None:
         if self.get(*keys) == value:
             return
@@ -151,7 +174,11 @@ class Document:
         if self.get(*keys) is None:
             return
         trailing = len(self._text) - len(self._text.rstrip("\n"))
-        attempts = self._by_tomlkit(keys, lambda container, rest: container.pop(rest[0]))
+        value = self.get(*keys)
+        attempts = chain(
+            self._without_tables(keys, range(len(value)) if isinstance(value, list) else ()),
+            self._by_tomlkit(keys, lambda container, rest: container.pop(rest[0])),
+        )
         self._accept(keys, self._expecting(keys, None), attempts)
         self._text = self._text.rstrip("\n") + "\n" * trailing
         if len(keys) > 1 and self.get(*keys[:-1]) == {}:
@@ -210,7 +237,9 @@ class Document:
                 elif new[number] != have[number]:
                     array[number] = tomlkit.value(render(new[number]))
 
-        self._accept(keys, self._expecting(keys, kept), self._by_tomlkit(keys, edit))
+        unwanted = {number for number, item in enumerate(new) if item is None}
+        attempts = chain(self._without_tables(keys, unwanted), self._by_tomlkit(keys, edit))
+        self._accept(keys, self._expecting(keys, kept), attempts)
 
 
 def _comparable(data: dict[str, Any], keys: Keys) -> dict[str, Any]:
