@@ -8,7 +8,6 @@ import pytest
 import trustme
 
 from support import tools, world
-from support.layouts import both_layouts
 from support.sandbox import HOOK_ONLY
 from support.server import Index, Server, send
 
@@ -154,16 +153,15 @@ def test_a_wheelhouse_installs_where_hatch_torchs_own_source_is_out_of_reach(box
     assert box.default.requests == []
 
 
-@both_layouts
-def test_a_default_index_that_leaves_torch_out(box, init):
+def test_a_default_index_that_leaves_torch_out(box):
     rest = [dist for dist in box.default.pages["simple"] if not dist.name.startswith("torch")]
     box.default = Index({"simple": rest}, missing=404)
     box.env["UV_DEFAULT_INDEX"] = f"{box.default.url}/simple"
-    box.on("gtx1080").project(STACK, init=init).uv("sync")
+    box.on("gtx1080").project(STACK).uv("sync")
     assert box.torch == "2.14.1+cu126"
-    box.uv("sync")
     box.assert_idle()
     box.commit().clone("mate").uv("sync", "--locked")
+    box.clone("user").pip("install", ".")
     box.on("rx7900").uv("add", "torchaudio")
     assert "+rocm" in box.installed["torchaudio"]
     box.default.close()
