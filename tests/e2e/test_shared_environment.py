@@ -23,7 +23,8 @@ from support.wheels import StandIn
 
 pytestmark = pytest.mark.xdist_group("shared-environment")
 
-CPU, CUDA = "2.16.0+cpu", "2.14.1+cu126"
+NEWEST = "2.16.0" if sys.version_info >= (3, 11) else "2.14.1"
+CPU, CUDA = f"{NEWEST}+cpu", "2.14.1+cu126"
 GROUPS = '[dependency-groups]\nvision = ["torchvision"]\nnvidia = ["nvidia-dali"]\n'
 BACKENDS = '[tool.hatch-torch]\nbackends = ["cpu", "cu126"]\n'
 SHOW = """\
@@ -182,6 +183,27 @@ def test_each_environment_owns_its_torch(team):
     assert imported(team, named / "bin" / "python") == (CPU, named)
 
 
+def test_packages_from_outside_the_lock(team):
+    venv = team.root / ".venv"
+    assert imported(team, "uv", "run", "--with", "six", "python") == (CUDA, venv)
+    layered = ["uv", "run", "--with", "torch==2.12.1", "python", "-c", SHOW]
+    assert team.run(*layered).stdout.split()[1] == "2.12.1"
+    team.uv_pip("install", "needs-torch")
+    assert imported(team, team.venv()) == (CUDA, venv)
+    assert "Would install" not in team.pip("install", "--dry-run", "needs-torch").stdout
+
+
+def test_a_failed_download_fails_the_sync_and_leaves_the_old_torch(team):
+    team.uv("sync", "--locked")
+    team.index.override = lambda handler: send(handler, 404)
+    try:
+        said = team.uv("sync", "--locked", "--no-cache", "--reinstall", status=None).stderr
+    finally:
+        team.index.override = None
+    assert "uv could not install torch" in said and "404" in said
+    assert imported(team, team.venv()) == (CUDA, team.root / ".venv")
+
+
 def test_a_venv_that_is_a_file(team):
     elsewhere = team.root.with_name("elsewhere")
     team.uv("venv", elsewhere)
@@ -213,6 +235,10 @@ def test_a_companion_comes_and_goes_with_its_group(team):
     show = ["python", "-c", "import torchvision; print(torchvision.__version__)"]
     assert team.uv("run", "--group", "vision", *show).stdout == "0.29.2+cu126\n"
     assert "No module named 'torchvision'" in team.uv("run", "--exact", *show, status=1).stderr
+
+    team.uv("remove", "--group", "vision", "torchvision")
+    team.uv("remove", "torch")
+    assert not list(team.root.glob(".venv/torch-auto/torch*"))
 
 
 def test_a_copied_venv_needs_neither_uv_nor_the_project(team):
@@ -301,7 +327,7 @@ def test_a_release_and_a_git_consumer_get_nothing_of_this_machine(team):
     consumer.replace('name = "demo"', 'name = "consumer"')
     consumer.uv("sync")
     assert "torch-auto" not in consumer.read("uv.lock")
-    assert consumer.torch == "2.16.0"
+    assert consumer.torch == NEWEST
     assert not (consumer.root / ".venv" / "torch-auto").exists()
 
 
@@ -326,7 +352,7 @@ def audited(box, *options):
 
 def test_uv_audit_sees_torchs_release(team):
     assert audited(team)["filelock"] == "9.0"
-    assert audited(team, "--project", "torch-auto/builds/2.16.0")["torch"] == "2.16.0"
+    assert audited(team, "--project", f"torch-auto/builds/{NEWEST}")["torch"] == NEWEST
     of_this_card = audited(team, "--project", f"torch-auto/builds/{CUDA}")
     assert (of_this_card["torch"], of_this_card["nvidia-cublas"]) == (CUDA, "9.0")
     assert team.git("status", "--porcelain") == ""

@@ -102,6 +102,10 @@ class _Finder:
             return iter(())
         from importlib.metadata import DistributionFinder, MetadataPathFinder
 
+        anywhere = DistributionFinder.Context(name=asked, path=path)
+        first = next(iter(MetadataPathFinder().find_distributions(anywhere)), None)
+        if not first or os.path.abspath(str(first.locate_file(""))) != os.path.dirname(_HERE):
+            return iter(())  # another copy hides the forwarder, as `uv run --with` can bring
         in_the_store = DistributionFinder.Context(name=asked, path=[self.store_site])
         return MetadataPathFinder().find_distributions(in_the_store)
 
