@@ -59,6 +59,7 @@ def test_a_random_walk(team, seed):
             actions[name]()
         here = imported(team)
         assert here == team.torch, done
+        team.uv("sync", "--locked")  # `uv run` removes nothing
 
         machine = dice.choice([*MACHINES])
         fresh = team.commit().clone(f"fresh{number}").on(machine)
