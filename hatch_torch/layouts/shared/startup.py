@@ -97,7 +97,7 @@ class _Finder:
 
     def find_distributions(self, context: object = None) -> object:
         """Answer a question about this one package with its real files and requirements."""
-        asked, path = getattr(context, "name", None), getattr(context, "path", ())
+        asked, path = getattr(context, "name", None), getattr(context, "path", [])
         if (asked or "").lower().replace("_", "-") != self.name or self.store_site not in path:
             return iter(())
         from importlib.metadata import DistributionFinder, MetadataPathFinder
