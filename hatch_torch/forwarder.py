@@ -54,11 +54,16 @@ prepare_metadata_for_build_editable = prepare_metadata_for_build_wheel
 def build_wheel(
     wheel_directory: str, config_settings: object = None, metadata_directory: str | None = None
 ) -> str:
-    from hatch_torch.base import log
-    from hatch_torch.layouts.shared import forward
+    from hatch_torch.base import files, log
+    from hatch_torch.project.shared_table import check_format
 
     log.configure()
     with one_message():
+        # Format 2's forwarders had a version, and lack what the import below needs.
+        if "version" in files.read_toml(Path("pyproject.toml"))["project"]:
+            check_format(2)
+        from hatch_torch.layouts.shared import forward
+
         return forward.build_wheel(Path.cwd(), wheel_directory)
 
 

@@ -56,6 +56,7 @@ def plan_init(project: Project, wanted: Wanted) -> Init:
     by_hand: dict[str, str] = {}
     mirror = None
     if layout is not Layout.IN_PLACE:
+        obstacles.check_settings_will_hold(project)  # before anything is asked of an index
         by_hand = backends_by_hand(changes.project())
         mirror = migrate(changes)
     keep = Lockfile(project.lock_path)
@@ -73,7 +74,6 @@ def plan_init(project: Project, wanted: Wanted) -> Init:
         is_converted = present is Layout.IN_PLACE
         _settle_the_hook(changes, adoption, wanted, had_the_hook or is_first or is_converted)
 
-    obstacles.check_settings_still_hold(project, changes.project())
     if present is not layout and layout is not Layout.IN_PLACE:
         changes.notes += own_source.warnings(adoption.requirement)
     return Init(changes, layout, present is not layout, is_first)

@@ -44,12 +44,11 @@ def check_migratable(project: Project) -> None:
     _refuse(found)
 
 
-def check_settings_still_hold(before: Project, after: Project) -> None:
+def check_settings_will_hold(project: Project) -> None:
     """uv stops looking upwards for its settings at the first pyproject.toml with a [tool.uv]."""
-    if before.get("tool", "uv") is not None or (before.root / "uv.toml").is_file():
+    if project.get("tool", "uv") is not None or (project.root / "uv.toml").is_file():
         return
-    above = uv_config.settings_from_above(before.root)
-    if after.get("tool", "uv") is not None and (keys := sorted(above)):
+    if keys := sorted(uv_config.settings_from_above(project.root)):
         _refuse(
             [
                 f"uv takes `{keys[0]}` from a folder above this project, and would stop looking "

@@ -30,7 +30,7 @@ class SharedTable(NamedTuple):
 
 
 def parse_shared_table(table: dict[str, Any]) -> SharedTable:
-    _check_format(table.get("format", FORMAT))
+    check_format(table.get("format", FORMAT))
     try:
         for key in table.keys() - {*_OWN_KEYS, *settings.KEYS}:
             hint = suggest(key, (*_OWN_KEYS, *settings.KEYS))
@@ -43,7 +43,7 @@ def parse_shared_table(table: dict[str, Any]) -> SharedTable:
     return SharedTable(common, also, dict(parsed.prefer))
 
 
-def _check_format(found: object) -> None:
+def check_format(found: object) -> None:
     if isinstance(found, int) and found < FORMAT:
         raise HatchTorchError(
             "This shared lock was written by an earlier hatch-torch. Run `hatch-torch init` to "

@@ -9,7 +9,7 @@ from support.released import RELEASED, restore
 
 PROJECTS = sorted(f"{p.parts[-3]}/{p.parts[-2]}" for p in RELEASED.glob("*/*/uv-lock.toml"))
 each_project = pytest.mark.parametrize("project", PROJECTS)
-# Each was told `use cu126`.
+# `use` was told cu126, or of a card that needs it.
 LOCKED = {
     "5ee00be": {"torch": "2.14.1+cu126", "torchvision": "0.29.2+cu126"},
     "0f12387": {"torch": "2.10.0+cu126", "torchvision": "0.25.0+cu126", "numpy": "1.26.4"},
@@ -31,6 +31,7 @@ def assert_restored(box, project):
 
 @each_project
 def test_init_upgrades_it_and_keeps_the_releases_and_what_use_was_told(box, project):
+    del box.env["HATCH_TORCH_MACHINE"]  # which would beat `use`
     restore(box, project).ht("init")
     assert read_toml(box.root / "pyproject.toml")["tool"]["hatch-torch"]["format"] == 3
     assert not (box.root / "torch-selector").exists()
@@ -80,6 +81,7 @@ def test_remove_takes_ours_out_of_one_that_was_edited_since(box, project):
 @each_project
 @pytest.mark.parametrize("has_a_lock", [True, False], ids=["locked", "no lock"])
 def test_one_that_only_moves_its_pin_stops_or_gets_the_right_torch(box, project, has_a_lock):
+    del box.env["HATCH_TORCH_MACHINE"]
     restore(box, project)
     box.default.pages["newer"] = box.default.pages["own"]
     for path in box.root.rglob("pyproject.toml"):
@@ -89,6 +91,16 @@ def test_one_that_only_moves_its_pin_stops_or_gets_the_right_torch(box, project,
     if "hook" in project:
         box.uv("sync")
         assert box.torch == (locked(project)["torch"] if has_a_lock else "2.14.1+cu126")
-    else:
-        assert "`hatch-torch init`" in box.uv("sync", status=None).stderr
-        assert box.torch is None
+        return
+    said = box.uv("sync", status=None).stderr
+    if project == "5ee00be/shared-lock":  # only our own command could ever sync that format
+        said = box.ht("sync", status=1).stderr
+    assert ("`hatch-torch init`" in said, box.torch) == (True, None), said
+
+
+@pytest.mark.main_job
+@pytest.mark.parametrize("needs", ['"torch"', '"needs-torch"'])
+def test_format_2_still_stops_when_uv_locks_it_anew(box, needs):
+    restore(box, "0f12387/shared-lock").replace('"torch>=2.4", "torchvision", "numpy"', needs)
+    assert "`hatch-torch init`" in box.uv("sync", "--upgrade", status=None).stderr
+    assert box.torch is None

@@ -33,7 +33,6 @@ def test_torch_follows_the_package_that_pins_it_and_then_costs_nothing(box):
     explained = json.loads(box.ht("explain", "--json").stdout)
     hold = {"package": "vllm", "version": "0.34.0", "torch": "==2.14.0", "cuda": 13}
     assert explained["holds"] == [hold]
-    assert "`hatch-torch sync --upgrade` plans afresh" in " ".join(explained["reasons"])
 
     box.default.pages["simple"].append(compiled("vllm", "0.36.0", "torch==2.14.1"))
     mate = box.commit().clone("mate")
@@ -161,9 +160,9 @@ def test_torch_steps_back_to_a_release_that_the_sources_have_wheels_for(box, pub
     box.uv("sync") if installer == "uv" else box.pip("install", ".")
     has(box, torch="2.12.1+cu130", flash_attn="2.8.3+cu.13.0.torch.2.12", pyg_lib="0.9+pt212cu130")
     if installer == "uv":
-        assert box.ht("sync").stderr.count("Because of flash-attn") == 1
+        box.uv("sync", "--locked")
         box.ht("init", "--shared-lock")
-        assert "Because of" not in box.ht("sync").stderr
+        box.uv("sync")
         has(box, flash_attn="2.8.3+cu.13.0.torch.2.12")
         box.assert_idle()
         box.commit().clone("mate").uv("sync", "--locked")

@@ -124,7 +124,7 @@ def run_dockerfile(box, path):
     """Follow the build stage's ENV, COPY and RUN lines in a folder that starts empty."""
     image = box.elsewhere("image").on("cpu")
     layers = []
-    for line in path.read_text().split("FROM ")[1].splitlines()[1:]:
+    for line in path.read_text().replace("\\\n", "").split("FROM ")[1].splitlines()[1:]:
         word, _, rest = line.partition(" ")
         if word == "ENV":
             image.env.update(pair.split("=") for pair in rest.split())
@@ -139,7 +139,7 @@ def run_dockerfile(box, path):
                 else:
                     image.write(f"{target}/{os.path.basename(source)}", box.read(source))
         elif word == "RUN" and "apt-get" not in rest:
-            image.run("sh", "-c", rest)
+            image.run("sh", "-c", re.sub(r"^--mount=\S+", "", rest))
             layers.append(image.installed)
     return image, layers
 

@@ -180,7 +180,7 @@ def test_condas_torch_is_left_to_conda(box):
 
 
 @pytest.mark.parametrize("mend", ["fix", "sync"])
-@pytest.mark.parametrize("lost", ["torch/version.py", NCCL])
+@pytest.mark.parametrize("lost", ["torch/__init__.py", NCCL])
 def test_a_file_that_a_shared_locks_store_has_lost(with_nccl, lost, mend):
     box = with_nccl.on("rtx5090").project()
     box.uv("sync")

@@ -2,11 +2,14 @@
 
 import hashlib
 import json
+import re
 
 from support import tools
 from support.wheels import RealWheel
 
 RELEASED = tools.ROOT / "fixtures" / "released"
+# These two wheels are built for each run of the tests.
+_HASH_OF_OURS = re.compile(r'((?:hatch_torch|nvidia_ml_py)-[^"]+\.whl"), hash = "[^"]+"')
 
 
 def restore(box, layout):
@@ -23,6 +26,7 @@ def restore(box, layout):
         for port, server in enumerate(servers, 1001):
             text = text.replace(f"http://127.0.0.1:{port}/", f"{server.url}/")
             text = text.replace(f'http://127.0.0.1:{port}"', f'{server.url}"')
+        text = _HASH_OF_OURS.sub(r"\1", text)
         box.write(name.replace("dot-torch", ".torch").replace("uv-lock.toml", "uv.lock"), text)
 
     undo = json.loads(box.read(".torch/undo.json"))

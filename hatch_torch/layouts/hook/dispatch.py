@@ -95,7 +95,7 @@ def _for_its_own_lock(checkout: Checkout, record: Record, arguments: UvArguments
     if choice and (arguments.frozen or (lines and (must_stand or can_stand))):
         if is_unchanged:  # uv builds once to lock and again to install, and the first said why
             choice = choice._replace(reasons=tuple(last.reasons)).warn(*last.warnings)
-            lines = locked.spelled_as_before(lines, last.pins)
+        lines = locked.spelled_as_before(lines, last.pins)
         return Delivery(lines, record.with_choice(choice)._replace(accepts=f"=={choice.torch}"))
 
     pinned = pins.afresh(checkout, Invocation.of_uv(arguments), arguments, for_a_lock=True)
