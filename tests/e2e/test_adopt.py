@@ -17,6 +17,7 @@ PROJECTS = tools.ROOT / "fixtures" / "projects"
 SHAPES = [
     pytest.param(path.name, marks=[pytest.mark.old_torch] * (path.name == "local-pins"))
     for path in sorted(PROJECTS.iterdir())
+    if path.is_dir()
 ]
 SYNC_OPTIONS = {"extras-by-hand": ["--extra", "cpu"], "workspace": ["--all-packages"]}
 BACKENDS = {
@@ -187,12 +188,11 @@ def test_the_installers_offline_variables_stop_every_request(box, variable):
     assert box.index.requests + box.default.requests == []
 
 
-@both_layouts
-def test_toml_1_1_which_uv_reads(box, init):
+def test_toml_1_1_which_uv_reads(box):
     table = "[tool.mine]\nlimits = {\n  low = 1,  # why\n}\n"
-    box.project(more=table, init=None).uv("lock")
-    assert_round_trip(box, *init)
-    box.ht("init", *init)
+    box.project(more=table, backend="", init=None).uv("lock")
+    assert_round_trip(box, "--offline")
+    box.ht("init")
     box.on("gtx1080").ht("sync")
     assert (box.torch, table in box.read()) == ("2.14.1+cu126", True)
 

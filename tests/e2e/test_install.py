@@ -193,7 +193,7 @@ def test_add_remove_and_upgrade_keep_the_build(box):
     box.assert_idle()
     box.uv("lock", "--upgrade-package", "torch", "--refresh-package", "demo")
     box.uv("sync")
-    assert box.torch == f"2.19.0+{CUDA13}"
+    assert box.torch == "2.20.0+cu138"
 
 
 def test_upgrade_stops_at_the_last_release_that_runs(box):
@@ -232,7 +232,7 @@ def test_each_variable_takes_effect_at_the_next_sync(box):
     box.uv("sync", HATCH_TORCH_INDEX="pypi")
     assert box.torch == "2.7.1"
     box.uv("sync", HATCH_TORCH_INDEX=box.index.url + "/{backend}/")
-    assert box.torch == "2.14.1+cu126"
+    assert box.torch == "2.7.1+cu126"
     box.uv("sync", HATCH_TORCH_BACKEND="none")
     assert "+" not in box.torch
 

@@ -9,7 +9,7 @@ from support.wheels import RealWheel
 
 RELEASED = tools.ROOT / "fixtures" / "released"
 # These two wheels are built for each run of the tests.
-_HASH_OF_OURS = re.compile(r'((?:hatch_torch|nvidia_ml_py)-[^"]+\.whl"), hash = "[^"]+"')
+_BUILT_HERE = re.compile(r'((?:hatch_torch|nvidia_ml_py)-[^"]+\.whl)", hash = "[^"]+"')
 
 
 def restore(box, layout):
@@ -26,7 +26,7 @@ def restore(box, layout):
         for port, server in enumerate(servers, 1001):
             text = text.replace(f"http://127.0.0.1:{port}/", f"{server.url}/")
             text = text.replace(f'http://127.0.0.1:{port}"', f'{server.url}"')
-        text = _HASH_OF_OURS.sub(r"\1", text)
+        text = _BUILT_HERE.sub(_with_todays_hash, text)
         box.write(name.replace("dot-torch", ".torch").replace("uv-lock.toml", "uv.lock"), text)
 
     undo = json.loads(box.read(".torch/undo.json"))
@@ -35,6 +35,12 @@ def restore(box, layout):
         entry["sha256"] = _sha256(box.root / name)
     box.write(".torch/undo.json", json.dumps(undo))
     return box
+
+
+def _with_todays_hash(found):
+    wheels = [tools.product_wheel(), *tools.build_tools().glob("*.whl")]
+    wheel = next((wheel for wheel in wheels if wheel.name == found[1]), None)
+    return f'{found[1]}", hash = "sha256:{_sha256(wheel)}"' if wheel else found[0]
 
 
 def _sha256(path):
