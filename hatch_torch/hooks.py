@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -49,6 +50,8 @@ class TorchBuildHook(BuildHookInterface):  # type: ignore[type-arg]
             # Both may describe the builder's hardware.
             hatchling_internals.leave_out(self.build_config, FOLDER, "uv.lock")
             delivery = None if kind is BuildKind.RELEASE else _deliver(Path(self.root), kind)
+            if self.target_name == "sdist":
+                self._publish_without_us(build_data["force_include"])
         if delivery is None:
             return
         from hatch_torch.layouts.hook.pins import FOR_GROUPS
@@ -58,12 +61,26 @@ class TorchBuildHook(BuildHookInterface):  # type: ignore[type-arg]
         rest = hatchling_internals.put_first(self.metadata, delivery.requirements)
         build_data["dependencies"].extend(rest)
 
-        self._scratch = tempfile.TemporaryDirectory()
-        path = Path(self._scratch.name, record.FILENAME)
-        path.write_text(delivery.record.dumps(), encoding="utf-8")
-        build_data["extra_metadata"][str(path)] = record.FILENAME
+        path = self._write(record.FILENAME, delivery.record.dumps().encode())
+        build_data["extra_metadata"][path] = record.FILENAME
         for warning in delivery.record.warnings:
             self.app.display_warning(f"hatch-torch: {warning}")
+
+    def _publish_without_us(self, force_include: dict[str, str]) -> None:
+        from hatch_torch.adopt.published import without_hatch_torch
+
+        for name, content in without_hatch_torch(Path(self.root)).items():
+            hatchling_internals.leave_out(self.build_config, os.path.normpath(name))
+            force_include.pop(os.path.join(self.root, name), None)
+            if content:
+                force_include[self._write(name, content)] = name
+
+    def _write(self, name: str, content: bytes) -> str:
+        """Write a file for the artifact, and return its path. It lasts until the build ends."""
+        self._scratch = self._scratch or tempfile.TemporaryDirectory()
+        path = Path(self._scratch.name, name)
+        path.write_bytes(content)
+        return str(path)
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         if self._scratch:

@@ -33,6 +33,7 @@ class Wanted(NamedTuple):
     no_hook: bool = False  # beside a shared lock
     convert: bool = False
     offline: bool = False
+    source: str | None = None  # of hatch-torch itself
 
 
 class Init(NamedTuple):
@@ -43,7 +44,9 @@ class Init(NamedTuple):
 
 
 def plan_init(project: Project, wanted: Wanted) -> Init:
-    changes = Changes(project.root)
+    changes, requirement = Changes(project.root), own_source.requirement(wanted.source)
+    if wanted.source:
+        own_source.replace_in(changes, requirement)
     carried = upgrade.take_out(changes)
     present = changes.project().layout
     is_first = carried is None and present is None
@@ -67,7 +70,7 @@ def plan_init(project: Project, wanted: Wanted) -> Init:
     settings = load_settings(project.root, table, offline=wanted.offline)
     settings = settings._replace(index_url=settings.index_url or mirror)
     is_an_upgrade = carried is not None and present is None
-    adoption = Adoption(own_source.requirement(), settings, keep, mirror, by_hand, is_an_upgrade)
+    adoption = Adoption(requirement, settings, keep, mirror, by_hand, is_an_upgrade)
     layouts.load(layout).add(changes, adoption)
     if layout is Layout.SHARED_LOCK:
         had_the_hook = carried.had_the_hook if carried else changes.project().hook_table is not None

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.layouts.shared.plan import MEMBER_FILE
 from hatch_torch.project import origin
+from hatch_torch.project.edit.changes import Changes
 
 
-def requirement() -> str:
+def requirement(source: str | None = None) -> str:
+    """Return the requirement for a URL that the user names, or else for this installation."""
+    if source is not None:
+        return f"hatch-torch @ {_checked(source.strip())}"
     if found := origin.installed_from():
         return found
     # Run from a bare checkout, or installed by name, so from an index that the user trusts.
@@ -19,14 +26,35 @@ def requirement() -> str:
     return f"hatch-torch>={version('hatch-torch')}"
 
 
+def _checked(url: str) -> str:
+    # Never quote the value: it may hold a password.
+    if not re.fullmatch(r"(git\+\w+|https?|file)://[^\s;\"'\\]+", url):
+        raise HatchTorchError("--source takes a URL, such as git+https://host/hatch-torch@COMMIT.")
+    if "?" in url or url != origin.without_credentials(url):
+        raise HatchTorchError(
+            "--source holds credentials or a query, which would be committed. Keep credentials "
+            "in your netrc file or git's credential helper."
+        )
+    return url
+
+
+def replace_in(changes: Changes, ours: str) -> None:
+    """Change the source of hatch-torch wherever an earlier `init` wrote it."""
+    for name in ("pyproject.toml", MEMBER_FILE):
+        if (changes.root / name).is_file():
+            changes.document(name).revise(
+                ("build-system", "requires"), lambda line: ours if origin.is_ours(line) else line
+            )
+
+
 def warnings(ours: str) -> Iterator[str]:
     if "file:" in ours:
         yield (
             f"Warning: `{ours}` is a local path, which teammates will not have. "
-            "Before you commit, change it to a git URL wherever `init` wrote it."
+            "Before you commit, run `hatch-torch init --source URL` with a git URL."
         )
     elif "@" not in ours:
         yield (
             "Warning: hatch-torch is required by name, as it was installed. It is not on PyPI, so "
-            "make sure that only your own index can supply it, or change it to a git URL."
+            "make sure that only your own index can supply it, or name a git URL with `--source`."
         )

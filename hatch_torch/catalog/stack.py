@@ -103,3 +103,9 @@ def rocm_sdk_parts() -> list[str]:
     """Return the names of the packages that hold ROCm's libraries."""
     devices = [f"rocm-sdk-device-{target}" for target in ROCM_SDK_TARGETS]
     return ["rocm-sdk-core", "rocm-sdk-libraries", *devices]
+
+
+def amd_target_of(name: str) -> str | None:
+    """Return the one gfx target that a package has code for, if it is such a package."""
+    found = re.fullmatch(r"(rocm-sdk|amd-torch\w*)-device-(\w+)", name)
+    return found[2] if found and found[2] in ROCM_SDK_TARGETS else None

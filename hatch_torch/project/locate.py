@@ -26,7 +26,10 @@ def find_project(start: PathLike = ".") -> Project | None:
 def require_project(start: PathLike = ".") -> Project:
     project = find_project(start)
     if project is None:
-        raise HatchTorchError("There is no pyproject.toml here or above. Go to your project first.")
+        step = "Go to your project first."
+        if Path(start, "requirements.txt").is_file():
+            step = "For a requirements file, run `hatch-torch install -r requirements.txt`."
+        raise HatchTorchError(f"There is no pyproject.toml here or above. {step}")
     return project
 
 

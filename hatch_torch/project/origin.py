@@ -31,7 +31,8 @@ def where_it_runs(requirement: str, requires_python: str) -> str:
     return requirement
 
 
-def _without_credentials(url: str) -> str:
+def without_credentials(url: str) -> str:
+    """Return a URL without its user and password."""
     parts = urlsplit(url)
     user, _, host = parts.netloc.rpartition("@")
     if "ssh" in parts.scheme and ":" not in user:  # git@ is part of the address
@@ -47,7 +48,7 @@ def installed_from() -> str | None:
         data = json.loads(metadata.distribution("hatch-torch").read_text("direct_url.json") or "")
     except (metadata.PackageNotFoundError, ValueError):
         return None
-    url = _without_credentials(data["url"])
+    url = without_credentials(data["url"])
     if vcs := data.get("vcs_info"):
         # A branch would move under the project, and uv would fetch it at every rebuild.
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
@@ -63,7 +64,7 @@ def for_install(build_requires: Iterable[str]) -> str:
     """
     written = next(filter(is_ours, build_requires), "")
     if url := re.search(r"@\s*([a-z][\w+]*://\S+)", written):
-        return f"hatch-torch @ {_without_credentials(url[1])}"
+        return f"hatch-torch @ {without_credentials(url[1])}"
     if found := installed_from() or written:
         return found
     raise HatchTorchError("Add hatch-torch to [build-system] requires; `hatch-torch init` does.")

@@ -38,7 +38,6 @@ class Facts:
         self.environment, self.system, self.static = environment, system, static
         self.trial, self.loading = Trial(), Loading({}, {})  # filled in when they have ended
         self.torch = find_torch(environment)
-        self.inventory = Inventory(environment, self.torch)
 
         self.record: record.Record | None = None
         self.record_error: str | None = None
@@ -64,6 +63,7 @@ class Facts:
         if machine.platform == "macos-aarch64" and is_intel_python and not self.is_described:
             self.machine = self.machine._replace(arch="x86_64", rosetta=True)
         self.problems = [problems.from_text(text) for text in machine.problems]
+        self.inventory = Inventory(environment, self.torch, self.machine)
         self.targets = find_targets(self.machine)
         self.unsupported = find_unsupported(self.machine)
 

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from hatch_torch.catalog.stack import INDEX_ONLY, TRITONS
+from hatch_torch.catalog.stack import INDEX_ONLY, TRITONS, amd_target_of
 from hatch_torch.environment import ownership
 from hatch_torch.environment.environment import Environment
 from hatch_torch.environment.installed_torch import Torch
 from hatch_torch.environment.ownership import RUNTIMES
 from hatch_torch.environment.package import OwnedFile, Package
 from hatch_torch.environment.requirements import Dependency, dependencies_of, dependencies_on
+from hatch_torch.model.machine import Machine
 from hatch_torch.resolve.pinning import Pin
 from hatch_torch.verifier.findings import Advice, Finding, Mend, Source, Wanted, fix_to, listed
 from hatch_torch.verifier.owners import is_from_pythonpath
@@ -66,14 +67,23 @@ def to_meet(dependency: Dependency) -> Mend:
 
 
 class Inventory:
-    def __init__(self, environment: Environment, torch: Torch | None) -> None:
+    def __init__(self, environment: Environment, torch: Torch | None, machine: Machine) -> None:
         self.environment, self.torch = environment, torch
+        self._amd_targets = {gpu.arch for gpu in machine.gpus if gpu.vendor == "amd"}
 
     @cached_property
     def dependencies(self) -> list[Dependency]:
-        """torch's."""
+        """What torch needs on this machine."""
         package = self.environment.packages.get("torch")
-        return dependencies_of(self.environment, package) if package else []
+        return self._needed_here(package) if package else []
+
+    def _needed_here(self, package: Package) -> list[Dependency]:
+        """Leave out the code for other AMD cards, which a shared lock does not install."""
+        return [
+            need
+            for need in dependencies_of(self.environment, package)
+            if need.installed or amd_target_of(need.name) in (None, *self._amd_targets)
+        ]
 
     @cached_property
     def needed(self) -> set[str]:
@@ -91,7 +101,10 @@ class Inventory:
         # A vendor's metadata is often copied from PyTorch's, so it counts only when work fails.
         for name in (FILES,) if self.torch and self.torch.vendor else (FILES, REQUIREMENTS):
             if faults := [fault for fault in self.faults if fault.check == name]:
-                found.append(together(name, faults))
+                finding = together(name, faults)
+                # Without its card's package, no kernel runs.
+                is_fatal = any(amd_target_of(fault.package) for fault in faults)
+                found.append(finding._replace(status="fail") if is_fatal else finding)
         return found
 
     def damage(self, package: Package, detail: str, clues: Sequence[str] = ()) -> Fault:
@@ -193,7 +206,7 @@ class Inventory:
         """For an error that only a missing or damaged part can cause, and that names no fault."""
         packages = self.environment.packages
         if culprit != "torch" and culprit in packages:
-            unmet = self._unmet(dependencies_of(self.environment, packages[culprit]))
+            unmet = self._unmet(self._needed_here(packages[culprit]))
             if losses := [fault for fault in unmet if fault.is_loss]:
                 return losses
         if losses := [f for f in self.faults if f.is_loss and f.package in self.needed]:

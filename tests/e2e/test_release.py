@@ -67,8 +67,22 @@ def test_pip_wheel_is_neutral_with_backend_none(box):
         ]
 
 
-def test_an_sdist_installs_as_its_author_wrote_it(box):
-    box.on("gtx1080").project(init=HOOK_ONLY).uv("build", "--sdist")
-    box.uv_pip("install", "dist/demo-1.0.tar.gz")
+@pytest.mark.main_job
+@pytest.mark.parametrize("layout", [HOOK_ONLY, ["--offline"]])
+def test_an_sdist_is_as_its_author_wrote_it_and_builds_with_hatchling_alone(box, layout):
+    box.on("gtx1080").project(init=None).write(
+        "hatch.toml", "[envs.default]\nscripts.hi = 'true'\n"
+    )
+    before = box.files()
+    box.ht("init", *layout)
+    box.uv("build", "--sdist")
+    with tarfile.open(box.root / "dist/demo-1.0.tar.gz") as archive:
+        inside = {m.name.partition("/")[2]: archive.extractfile(m).read() for m in archive}
+    del inside["PKG-INFO"]
+    assert {name: text.split() for name, text in inside.items()} == {
+        name: text.split() for name, text in before.items()
+    }
+    box.uv_pip("install", "hatchling")
+    box.uv_pip("install", "--no-build-isolation", "dist/demo-1.0.tar.gz")
     assert "+" not in box.torch
     assert "hatch-torch" not in box.installed

@@ -292,3 +292,48 @@ def test_a_new_source_of_hatch_torch_reaches_the_forwarders(box):
     box.ht("sync")
     assert url in box.read("torch-auto/torch/pyproject.toml")
     assert imported(box, "--locked").endswith("+cpu")
+
+
+def test_init_names_the_source_that_teammates_get(box):
+    url = "git+ssh://git@example.invalid/tools/hatch-torch@v1"
+    box.project(more=LINUX, init=["--offline"])
+    before = box.files()
+    for wrong in ("hatch-torch", 'https://host/a"b', "git+https://me:secret@host/hatch-torch"):
+        assert "secret" not in box.ht("init", "--source", wrong, status=1).stderr
+    assert box.files() == before
+    assert "Warning" not in box.ht("init", "--source", url).output
+    lines = re.findall(r'hatch-torch @ ([^"]+)', b"".join(box.files().values()).decode())
+    assert lines == [url] * 3, "the hook's, the member's and the forwarder's"
+
+
+def test_init_beside_only_a_requirements_file_names_install(box):
+    box.write("requirements.txt", "torch\n")
+    assert "install -r requirements.txt" in box.ht("init", status=1).stderr
+
+
+@pytest.mark.new_torch
+def test_amd_gets_only_its_own_cards_package(box):
+    cards = ["gfx1030", "gfx1100", "gfx1201"]
+    needs = [f"rocm-sdk-device-{card}==7.14.0; extra == 'device-all'" for card in cards]
+    page = box.index.pages["rocm7.14"]
+    page[:] = [replace(d, requires=(*d.requires, *needs)) if d.name == "rocm" else d for d in page]
+    page += [StandIn(f"rocm-sdk-device-{card}", "7.14.0") for card in ("gfx1030", "gfx1201")]
+
+    def installed_cards():
+        return sorted(name.rpartition("-")[2] for name in box.installed if "-device-" in name)
+
+    adopt(box.on("rx7900"))
+    box.uv("sync")
+    assert (box.torch, installed_cards()) == ("2.15.0+rocm7.14", ["gfx1100"])
+    assert not [path for path in box.index.requests if re.search(r"gfx1201.*\.whl$", path)]
+    assert "requirements" not in box.verify("--static")
+
+    other = Path(machine_file("rx7900")).read_text().replace("gfx1100", "gfx1201")
+    box.env["HATCH_TORCH_MACHINE"] = box.write("../another-card.json", other)
+    missing = box.verify("--static", status=1)["requirements"]
+    assert "rocm-sdk-device-gfx1201" in missing["detail"]
+    box.verify("--static", "--fix", "--yes")
+    assert installed_cards() == ["gfx1201"]
+
+    box.on("cpu").uv("sync", HATCH_TORCH_BACKEND="rocm7.14")
+    assert installed_cards() == cards

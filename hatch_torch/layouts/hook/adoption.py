@@ -84,7 +84,7 @@ def remove(changes: Changes) -> None:
     if document.get("project", "dependencies") is not None:
         document.discard(("project", "dynamic"), lambda key: key == "dependencies")
     document.discard(CACHE_KEYS, lambda key: key in _OUR_KEYS)
-    if document.get(*CACHE_KEYS) == _USUAL_KEYS:
+    if document.get(*CACHE_KEYS) in (_USUAL_KEYS, [*_USUAL_KEYS, {"file": "hatch.toml"}]):
         document.delete(CACHE_KEYS)
 
 

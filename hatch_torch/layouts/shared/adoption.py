@@ -44,9 +44,9 @@ def add(changes: Changes, adoption: Adoption) -> None:
 
     requirement = adoption.requirement
     if not is_new and member.exists():
-        requirement = origin.moved_on(
-            plan_files.our_requirement(member), requirement, changes.notes
-        )
+        requires = changes.document(MEMBER_FILE).get("build-system", "requires") or []
+        written = next(filter(origin.is_ours, requires), requirement)
+        requirement = origin.moved_on(written, requirement, changes.notes)
     settings = project.settings(offline=adoption.settings.offline)
     planner = Planner(
         Checkout(project, settings, project_python(project)), UvArguments(), adoption.keep

@@ -11,6 +11,7 @@ from hatch_torch.base import files, locking, terminal
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.python import running_python
 from hatch_torch.layouts.shared import choice, guards, match_runtime, startup, store, wheel
+from hatch_torch.layouts.shared.devices import is_for_another_card
 from hatch_torch.layouts.shared.plan import SharedPlan, digest
 from hatch_torch.model import record
 from hatch_torch.model.record import Record
@@ -42,7 +43,8 @@ def build_wheel(source: Path, output: str) -> str:
             terminal.tell(f"Warning: {warning}" for warning in decision.warnings)
 
         lock = choice.read_build(root, build, plan)
-        packages = choice.real_packages(lock, name, plan, checkout.slot)
+        locked = choice.real_packages(lock, name, plan, checkout.slot)
+        packages = [p for p in locked if not is_for_another_card(p.name, decision.machine)]
         if environment and (site := store.site_in(environment)):
             version = str(packages[0].version)
             match_runtime.check_no_build_goes_stale(project, source, site, name, version, arguments)
