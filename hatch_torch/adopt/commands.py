@@ -9,6 +9,7 @@ from hatch_torch import layouts
 from hatch_torch.adopt import locks, obstacles, own_source, upgrade
 from hatch_torch.adopt.migrate import migrate
 from hatch_torch.adopt.upgrade import Carried
+from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.layouts.base import Adoption
 from hatch_torch.layouts.shared.adoption import remove_folder
 from hatch_torch.probe.system import System
@@ -34,6 +35,7 @@ class Wanted(NamedTuple):
     convert: bool = False
     offline: bool = False
     source: str | None = None  # of hatch-torch itself
+    channel: str | None = None
 
 
 class Init(NamedTuple):
@@ -66,6 +68,10 @@ def plan_init(project: Project, wanted: Wanted) -> Init:
     if carried:
         keep = _carry_over(changes, carried, layout)
 
+    if wanted.channel:
+        if layout is not Layout.SHARED_LOCK:
+            raise HatchTorchError("--channel needs the shared lock. Add --shared-lock.")
+        changes.document().set((*shared_table.TABLE, "channel"), wanted.channel)
     table = changes.project().with_the_settings.settings_table
     settings = load_settings(project.root, table, offline=wanted.offline)
     settings = settings._replace(index_url=settings.index_url or mirror)

@@ -24,7 +24,9 @@ def _wanted(args: Namespace) -> commands.Wanted:
     if args.hook_only and (args.shared_lock or args.no_hook):
         raise HatchTorchError("--hook-only goes with neither --shared-lock nor --no-hook.")
     named = Layout.SHARED_LOCK if args.shared_lock else Layout.HOOK if args.hook_only else None
-    return commands.Wanted(named, args.no_hook, args.convert, args.offline, args.source)
+    return commands.Wanted(
+        named, args.no_hook, args.convert, args.offline, args.source, args.channel
+    )
 
 
 def _names(changes: Changes) -> list[str]:

@@ -83,6 +83,7 @@ _COMMANDS = {
             "--hook-only",
             "--no-hook",
             "--convert",
+            "--channel",
             "--source",
             "--dry-run",
             "--offline",

@@ -13,7 +13,8 @@ from hatch_torch.project.settings import parse_backend
 TABLE = ("tool", "hatch-torch")
 FORMAT = 3
 _NAME = ".".join(TABLE)
-_OWN_KEYS = ("format", "also", "in-place")
+_OWN_KEYS = ("format", "also", "channel", "in-place")
+CHANNELS = ("test", "nightly")
 
 
 class ExtraBuild(NamedTuple):
@@ -27,6 +28,7 @@ class SharedTable(NamedTuple):
     settings: dict[str, Any]  # those that the hook has too, as they were written
     also: list[ExtraBuild]
     prefer: dict[str, str]  # a backend for each platform
+    channel: str | None  # None for the releases
 
 
 def parse_shared_table(table: dict[str, Any]) -> SharedTable:
@@ -36,11 +38,13 @@ def parse_shared_table(table: dict[str, Any]) -> SharedTable:
             hint = suggest(key, (*_OWN_KEYS, *settings.KEYS))
             raise ValueError(f"{key!r} is not a setting. {hint}")
         also = _also(table.get("also", []))
+        if table.get("channel") not in (None, *CHANNELS):
+            raise ValueError('`channel` must be "test" or "nightly". Delete it for the releases.')
     except ValueError as error:
         raise HatchTorchError(f"{_NAME}: {error}") from None
     common = {key: value for key, value in table.items() if key in settings.KEYS}
     parsed = settings.from_table(common, _NAME)  # so that a mistake names this table
-    return SharedTable(common, also, dict(parsed.prefer))
+    return SharedTable(common, also, dict(parsed.prefer), table.get("channel"))
 
 
 def check_format(found: object) -> None:

@@ -337,3 +337,42 @@ def test_amd_gets_only_its_own_cards_package(box):
 
     box.on("cpu").uv("sync", HATCH_TORCH_BACKEND="rocm7.14")
     assert installed_cards() == cards
+
+
+def test_init_prints_the_line_that_spares_a_compile(box):
+    said = adopt(box, ["torch", "flash-attn"])
+    assert 'sources.flash-attn = "https://wheels.astral.sh/simple/{backend}"' in said
+
+
+def test_a_channel_is_locked_and_moves_only_at_an_upgrade(box):
+    nightly = Index({"cpu": [], "cu132": []})
+    box.index.override = lambda handler: send(
+        handler, 302, headers={"Location": nightly.url + handler.path.removeprefix("/nightly")}
+    )
+
+    def publish(night):
+        for backend, page in nightly.pages.items():
+            torch, local = f"2.99.0.dev{night}", f"+{backend}"
+            page += [dist for dist in world.future(torch, backend) if dist.name == "torch"]
+            vision = compiled("torchvision", f"0.99.0.dev{night}{local}", f"torch=={torch}")
+            page.append(vision)
+
+    publish(20270101)
+    box.project(init=None).ht("init", "--hook-only", "--channel", "nightly", status=1)
+    adopt(box.on("rtx5090"), ["torch>=2.6", "torchvision"], init=["--channel", "nightly"])
+    assert imported(box) == "2.99.0.dev20270101+cu132"
+    assert box.installed["torchvision"] == "0.99.0.dev20270101+cu132"
+    assert imported(box.commit().clone("ci").on("cpu"), "--locked") == "2.99.0.dev20270101+cpu"
+    assert box.verify("--static")["build"]["status"] == "pass"
+
+    publish(20270102)
+    box.uv("add", "--refresh", "needs-torch")
+    assert box.torch == "2.99.0.dev20270101+cu132"
+    box.uv("sync", "--upgrade-package", "torch")
+    assert box.torch == "2.99.0.dev20270102+cu132"
+
+    box.index.override = None
+    box.replace('channel = "nightly"\n', "")
+    box.ht("sync")
+    nightly.close()
+    assert "dev" not in box.torch

@@ -131,7 +131,7 @@ def _outlook(plan: SharedPlan, refusal: Refusal | None) -> Iterator[str]:
     yield from replan.left_out(plan, SharedPlan())
     backends_by_warning: dict[str, list[str]] = {}
     for name, build in plan.builds.items():
-        for warning in build.warnings if build.faults else ():
+        for warning in build.warnings:
             backends_by_warning.setdefault(warning, []).append(name)
     for warning, names in backends_by_warning.items():
         yield f"Warning, for {', '.join(names)}: {warning}"

@@ -54,9 +54,13 @@ def pick(checkout: Checkout, plan: SharedPlan) -> Picked | None:
             locked[name] = (torch, build)
     preferred = checkout.project.shared_table.prefer.get(machine.platform)
 
+    channel = checkout.project.shared_table.channel
+    newest = max((build.version for _, build in locked.values()), default=None)
+    wanted = newest if channel and newest else release(target.torch)
+
     def rank(name: str) -> tuple[int, bool, int, bool, int]:
         """The fewest failing packages first, and then the nearest to the lock's release."""
-        ours, wanted = locked[name][1].version, release(target.torch)
+        ours = locked[name][1].version
         distance = abs(100 * (ours.major - wanted.major) + ours.minor - wanted.minor)
         return plan.builds[name].faults, ours != wanted, distance, ours > wanted, -ours.micro
 
@@ -71,9 +75,7 @@ def pick(checkout: Checkout, plan: SharedPlan) -> Picked | None:
     same_release = [name for name in locked if str(locked[name][1].version) == choice.torch]
     name = max(same_release, key=lambda name: locked[name][1].backend == choice.backend)
     torch = locked[name][0]
-    reason = (
-        f"Of the builds in the shared lock, it is the nearest to {target.torch} that runs here."
-    )
+    reason = f"Of the builds in the shared lock, it is the nearest to {wanted} that runs here."
     choice = choice._replace(index_url=_index_url(torch, checkout)).because(reason)
     warnings = [*plan.builds[name].warnings, *filter(None, [plan.fell_back])]
     return Picked(name, choice.warn(*warnings))

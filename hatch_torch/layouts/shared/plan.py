@@ -126,5 +126,5 @@ def digest(value: object) -> str:
 def settings_digest(project: Project) -> str:
     """Return a digest of the settings that decide which builds are locked."""
     written = {**(project.get(*TABLE) or {}), **project.settings_table}
-    keys = ("backend", "backends", "no-gpu", "sources", "also", "prefer")
+    keys = ("backend", "backends", "no-gpu", "sources", "also", "prefer", "channel")
     return digest({key: written[key] for key in keys if key in written})

@@ -11,6 +11,7 @@ from hatch_torch.base import files
 from hatch_torch.base.errors import HatchTorchError, IndexFailure, Refusal
 from hatch_torch.catalog.stack import STACK, TRITON
 from hatch_torch.layouts.shared import choice, forwarded, obstacles
+from hatch_torch.layouts.shared.channel import ChannelSearch
 from hatch_torch.layouts.shared.devices import is_device_package
 from hatch_torch.layouts.shared.plan import (
     BUILDS_FOLDER,
@@ -61,6 +62,7 @@ class Planner:
         ours = checkout.settings
         written = from_table(self.project.settings_table)
         self.settings = written._replace(index_url=ours.index_url, offline=ours.offline)
+        self.settings = self.settings.on_channel(self.project.shared_table.channel)
         self.resolver = Resolver.of(self.settings, may_fall_back=False)
         self.earlier = read_plan(self.project.root)
         self.refusal: Refusal | None = None  # why nothing can run on this machine
@@ -108,7 +110,8 @@ class Planner:
             if kept := self._keep_the_earlier_builds():
                 return kept
             has_real_builds = self.earlier and self.earlier.builds and not self.earlier.fell_back
-            if self.settings.index_url or self.settings.offline or has_real_builds:
+            is_named = self.settings.index_url or self.settings.channel
+            if is_named or self.settings.offline or has_real_builds:
                 raise
             cause = f"{failure.cause}, so hatch-torch fell back to PyPI's builds."
         self.resolver = Resolver(TorchIndex(PYPI))
@@ -121,6 +124,7 @@ class Planner:
             return Planned(self._with_settings(SharedPlan()))
         stepped_back: list[str] = []
         reused = self._reuse(usage)
+        steps_back = steps_back and not self.settings.channel
         if steps_back and not (reused and self._serves_this_machine(reused.plan)):
             self._check_index_can_be_read()
             for wanted, machine in self._machines_that_must_run(is_new=not reused):
@@ -189,6 +193,8 @@ class Planner:
         """Without the index, go on with those of the locked builds that the lock still allows."""
         earlier, usage = self.earlier, Usage(self.plain)
         if not earlier or earlier.settings != settings_digest(self.project):
+            return None
+        if self.settings.channel:  # whose builds the default index cannot vouch for
             return None
         releases = {(p.name, p.public) for span in usage.spans for p in span.packages.values()}
         forwarders = {(f.name, f.release) for f in earlier.forwarders}
@@ -289,8 +295,22 @@ class Planner:
                 constraints=(),
                 routes=plain.routes if "torchvision" in plain.routes else {},
             )
-            self._searches[plain] = Search(usage, self.resolver, attempts)
+            if self.settings.channel:
+                keep = self._builds_to_keep()
+                self._searches[plain] = ChannelSearch(usage, self.resolver, attempts, keep)
+            else:
+                self._searches[plain] = Search(usage, self.resolver, attempts)
         return self._searches[plain]
+
+    def _builds_to_keep(self) -> list[str]:
+        """Return the channel's versions of torch that are locked, unless torch is upgraded."""
+        earlier = self.earlier
+        if not earlier or earlier.settings != settings_digest(self.project):
+            return []
+        if self.arguments.upgrades_package("torch"):
+            return []
+        versions = (build.versions["torch"] for build in earlier.builds.values())
+        return [version for version in versions if "+" in version]
 
     def missing_build(self, plan: SharedPlan) -> str | None:
         """Return the entry of `also` that would serve this machine, if the plan does not."""

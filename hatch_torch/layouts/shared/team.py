@@ -174,7 +174,8 @@ class Team:
                 continue
             found = self._groups[name].found
             self.result.files |= outcome
-            versions = {n: pin.version for n, pin in found.pins.items() if n in forwarded_names}
+            pins = (pin for pin in found.pins.values() if pin.name in forwarded_names)
+            versions = {pin.name: pin.version for pin in pins if pin.version}
             self.result.builds[name] = PlannedBuild(versions, found.faults, list(found.warnings))
         if failed and not self.result.builds:
             error = next(iter(outcomes.values()))
