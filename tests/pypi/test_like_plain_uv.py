@@ -17,7 +17,7 @@ from support.tools import ROOT
 
 pytestmark = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the cases need 3.11")
 
-CASES = sorted((ROOT / "fixtures" / "projects").glob("*.toml"))
+CASES = sorted((ROOT / "fixtures" / "lock-cases").glob("*.toml"))
 REAL_PACKAGES = [
     "accelerate transformers",
     "diffusers[torch]",
