@@ -5,6 +5,7 @@ from __future__ import annotations
 from hatch_torch import layouts
 from hatch_torch.model.results import Choice
 from hatch_torch.project.checkout import Checkout
+from hatch_torch.project.hand_routing import backends_by_hand, worth_preferring
 from hatch_torch.project.project import Project
 from hatch_torch.project.python import project_python
 from hatch_torch.resolve import of_project
@@ -25,6 +26,9 @@ def choose(checkout: Checkout, resolver: Resolver) -> tuple[Choice, list[Demand]
         return locked, []
 
     requirements = of_project.for_lock(project, settings, checkout.lock)
+    if project.layout is None:  # as `init` would have it
+        prefer = worth_preferring(backends_by_hand(project))
+        requirements = requirements.preferring(prefer.get(checkout.machine.platform))
     resolution = resolver.resolve(requirements, checkout.machine)
     choice = resolution.choice
     if settings.offline and requirements.dependencies:

@@ -64,6 +64,17 @@ def test_an_upgrade_keeps_the_settings(box, project):
     assert read_toml(box.root / "pyproject.toml")["tool"]["hatch-torch"]["no-gpu"] == "error"
 
 
+def test_an_upgrade_keeps_the_users_own_lines_in_our_places(box):
+    selector = restore(box, "0f12387/selector")
+    selector.replace("dependencies = []", 'dependencies = ["six"]', "torch-selector/pyproject.toml")
+    shared = restore(box.elsewhere("shared"), "0f12387/shared-lock")
+    shared.replace("hatch-torch = [\n", 'hatch-torch = [\n    "six",\n')
+    for project in (selector, shared):
+        project.ht("init")
+        project.uv("sync", "--locked")
+        assert "six" in project.installed
+
+
 @each_project
 def test_remove_restores_it_byte_for_byte(box, project):
     restore(box, project).ht("remove")

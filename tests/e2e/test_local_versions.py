@@ -1,5 +1,7 @@
 """A wheel whose local version names the torch that it was built for."""
 
+import json
+
 import pytest
 
 from support.extensions import compiled
@@ -27,7 +29,10 @@ def test_a_pinned_build_is_kept_if_it_runs(box, machine, build):
 @both_layouts
 def test_a_projects_pinned_build_is_kept_where_it_runs(box, init):
     """Unpinned, an RTX 3090 gets CUDA 13."""
-    box.on("rtx3090").project(["torch==2.12.1+cu126"], init=init).uv("sync")
+    box.on("rtx3090").project(["torch==2.12.1+cu126"], init=None)
+    assert json.loads(box.ht("explain", "--json").stdout)["backend"] == "cu126"
+    box.ht("init", *init)
+    box.uv("sync")
     assert box.torch == "2.12.1+cu126"
     mate = box.commit().clone("mate").on("rtx5090")
     mate.uv("sync")

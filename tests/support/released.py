@@ -8,8 +8,7 @@ from support import tools
 from support.wheels import RealWheel
 
 RELEASED = tools.ROOT / "fixtures" / "released"
-# These two wheels are built for each run of the tests.
-_BUILT_HERE = re.compile(r'((?:hatch_torch|nvidia_ml_py)-[^"]+\.whl)", hash = "[^"]+"')
+_HASHED_WHEEL = re.compile(r'([^/"]+\.whl)", hash = "[^"]+"')
 
 
 def restore(box, layout):
@@ -26,7 +25,7 @@ def restore(box, layout):
         for port, server in enumerate(servers, 1001):
             text = text.replace(f"http://127.0.0.1:{port}/", f"{server.url}/")
             text = text.replace(f'http://127.0.0.1:{port}"', f'{server.url}"')
-        text = _BUILT_HERE.sub(_with_todays_hash, text)
+        text = _HASHED_WHEEL.sub(_with_todays_hash, text)
         box.write(name.replace("dot-torch", ".torch").replace("uv-lock.toml", "uv.lock"), text)
 
     undo = json.loads(box.read(".torch/undo.json"))
@@ -38,6 +37,7 @@ def restore(box, layout):
 
 
 def _with_todays_hash(found):
+    """The wheels of hatch-torch and of what it needs are packed anew for the tests."""
     wheels = [tools.product_wheel(), *tools.build_tools().glob("*.whl")]
     wheel = next((wheel for wheel in wheels if wheel.name == found[1]), None)
     return f'{found[1]}", hash = "sha256:{_sha256(wheel)}"' if wheel else found[0]

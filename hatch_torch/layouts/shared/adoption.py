@@ -12,13 +12,13 @@ from hatch_torch.layouts.base import Adoption
 from hatch_torch.layouts.shared import obstacles, plan_files, replan
 from hatch_torch.layouts.shared.plan import MEMBER_FILE, SharedPlan, read_plan
 from hatch_torch.layouts.shared.planner import Planned, Planner
-from hatch_torch.model.backends import device_of
 from hatch_torch.model.needs import name_of
 from hatch_torch.project import origin
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.edit.changes import Changes
 from hatch_torch.project.edit.uv_tables import EXCLUDED, MEMBERS, SOURCES
 from hatch_torch.project.forwarders import FOLDER, PLAN
+from hatch_torch.project.hand_routing import worth_preferring
 from hatch_torch.project.layout import MEMBER
 from hatch_torch.project.python import project_python
 from hatch_torch.project.shared_table import FORMAT, TABLE
@@ -75,9 +75,8 @@ def _edit_the_root(changes: Changes, adoption: Adoption, *, is_new: bool) -> Non
     )
     if index:
         document.set((*TABLE, "index"), index)
-    for platform, backend in adoption.by_hand.items():
-        if device_of(backend) != "cpu" and not platform.startswith("macos"):
-            document.set((*TABLE, "prefer", platform), backend)
+    for platform, backend in worth_preferring(adoption.by_hand).items():
+        document.set((*TABLE, "prefer", platform), backend)
 
     forwarder = PurePosixPath("/", FOLDER, "torch")
     patterns = [pattern.strip("./") for pattern in document.get(*MEMBERS) or []]
