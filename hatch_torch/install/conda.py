@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import shutil
 from pathlib import Path
+from typing import NoReturn
 
 from hatch_torch.base import processes
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.environment.installed_torch import Torch
 from hatch_torch.install.actions import Command
+from hatch_torch.model.backends import toolkit
 from hatch_torch.model.results import Choice
 from hatch_torch.verifier.facts import Facts
 from hatch_torch.verifier.findings import KINDS, Mend
@@ -35,13 +37,30 @@ def _program() -> str | None:
     return next(filter(None, map(shutil.which, [*named, "conda", "mamba", "micromamba"])), None)
 
 
+def _is_pixis(prefix: str) -> bool:
+    return Path(prefix, "conda-meta", "pixi").exists()
+
+
+def refuse_companions(prefix: str, torch: Torch, companions: list[str]) -> NoReturn:
+    """Name the command that adds these beside conda's torch."""
+    install = ["install", "--yes", "--prefix", prefix, "--channel", "conda-forge"]
+    command = [_program() or "conda", *install, f"pytorch={torch.release}", *companions]
+    if _is_pixis(prefix):
+        command = ["pixi", "add", *companions]
+    raise HatchTorchError(
+        f"conda installed this torch, and wheels of {' and '.join(companions)} are built for "
+        "another. Nothing was installed. Run this, and then try again:\n"
+        f"  {processes.shown(command)}"
+    )
+
+
 def commands(facts: Facts, torch: Torch, mend: Mend) -> list[Command]:
     prefix, program = facts.environment.prefix, _program()
-    if Path(prefix, "conda-meta", "pixi").exists():
+    if _is_pixis(prefix):
         raise HatchTorchError(
             "pixi manages this environment. Run `pixi reinstall`, or change torch in its manifest."
         )
-    steps = _to_change_torch(facts, torch) if mend.other_torch else _around(facts, torch, mend)
+    steps = _to_change_torch(facts) if mend.other_torch else _around(facts, torch, mend)
     found = [
         [program or "conda", verb, "--yes", "--prefix", prefix, *rest] for verb, *rest in steps
     ]
@@ -51,8 +70,8 @@ def commands(facts: Facts, torch: Torch, mend: Mend) -> list[Command]:
     return found
 
 
-def _to_change_torch(facts: Facts, torch: Torch) -> list[Command]:
-    install = ["install", "--channel", "conda-forge", _other_build(facts, torch)]
+def _to_change_torch(facts: Facts) -> list[Command]:
+    install = ["install", "--channel", "conda-forge", *_other_build(facts)]
     holding = sorted(_installed(facts) & _HOLDS_THE_BUILD)
     return [["remove", "--force", *holding], install] if holding else [install]
 
@@ -72,7 +91,7 @@ def _around(facts: Facts, torch: Torch, mend: Mend) -> list[Command]:
     return [*downloads, ["remove", "--force", *mend.remove], *steps]
 
 
-def _other_build(facts: Facts, torch: Torch) -> str:
+def _other_build(facts: Facts) -> list[str]:
     ideal = facts.ideal
     if not isinstance(ideal, Choice):
         raise ideal
@@ -82,4 +101,8 @@ def _other_build(facts: Facts, torch: Torch) -> str:
             "then this again, which installs PyTorch's own wheel."
         )
     minor = ideal.torch.rpartition(".")[0]
-    return f"pytorch={minor}.*={_BUILDS[ideal.device]}"
+    specs = [f"pytorch={minor}.*={_BUILDS[ideal.device]}"]
+    if ideal.device == "cuda":
+        # conda goes by the driver alone, and each new CUDA drops old cards.
+        specs.append(f"cuda-version<{toolkit(ideal.backend)[0] + 1}")
+    return specs

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hatch_torch.base.errors import HatchTorchError, Refusal
@@ -115,6 +116,11 @@ class Planner:
             return None
         damaged = [name for name in installed.damaged if name in ("torch", *resolver.wanted)]
         lacking = [name for name in resolver.wanted if name not in present]
+        if lacking and self._is_in_condas_care():
+            from hatch_torch.install import conda  # with the verifier
+
+            companions = [name + resolver.specs.get(name, "") for name in lacking]
+            conda.refuse_companions(self.environment.prefix, torch, companions)
 
         resolution = None if torch.vendor else resolver.around(torch)
         if resolution and resolution.faults and resolver.afresh().faults < resolution.faults:
@@ -139,6 +145,11 @@ class Planner:
             plan.notes += resolution.stepped_back
             plan.warnings += resolution.choice.warnings
         return plan
+
+    def _is_in_condas_care(self) -> bool:
+        """Return whether this is a conda environment, with conda's own torch."""
+        is_condas = Path(self.environment.prefix, "conda-meta").is_dir()
+        return is_condas and self.packages["torch"].installer == "conda"
 
     def _has(self, pin: Pin) -> bool:
         package = self.packages.get(pin.name)

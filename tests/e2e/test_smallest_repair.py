@@ -175,7 +175,8 @@ def test_condas_torch_is_left_to_conda(box):
     conda = box.write("conda", '#!/bin/sh\necho "$@" > "$0.log"\n')
     conda.chmod(0o755)
     fix(box.on("rtx3090"), status=1, CONDA_EXE=conda)
-    assert re.fullmatch(r"install .*\.venv .* pytorch=2\.12\.\*=\*cuda\*\n", box.read("conda.log"))
+    asked = r"install .*\.venv .* pytorch=2\.12\.\*=\*cuda\* cuda-version<14\n"
+    assert re.fullmatch(asked, box.read("conda.log"))
     assert installer.read_text() == "conda"
 
 
