@@ -20,9 +20,10 @@ OPTIONAL_TIERS = {
     "driver": "also run real CUDA torch against a stand-in driver",
     "aarch64": "also run on an Arm Python, under qemu",
     "containers": "also build the example Dockerfiles, with buildah",
+    "recipes": "also run the manual's recipes, with real conda, Poetry, tox and the like",
 }
 # So that no worker repeats a tier's set-up, or waits for it.
-SHARE_A_WORKER = ("windows", "driver", "aarch64", "containers")
+SHARE_A_WORKER = ("windows", "driver", "aarch64", "containers", "recipes")
 
 
 def pytest_addoption(parser):

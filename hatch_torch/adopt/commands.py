@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hatch_torch import layouts
-from hatch_torch.adopt import locks, obstacles, own_source, upgrade
+from hatch_torch.adopt import locks, obstacles, own_source, recipes, upgrade
 from hatch_torch.adopt.migrate import migrate
 from hatch_torch.adopt.upgrade import Carried
 from hatch_torch.base.errors import HatchTorchError
@@ -53,7 +53,8 @@ def plan_init(project: Project, wanted: Wanted) -> Init:
     present = changes.project().layout
     is_first = carried is None and present is None
     if is_first:
-        obstacles.check_adoptable(project, may_convert=wanted.convert or wanted.layout is not None)
+        may_convert = wanted.convert or wanted.layout is not None
+        obstacles.check_adoptable(project, may_convert=may_convert, offline=wanted.offline)
     layout = wanted.layout or _default_layout(changes.project(), present, wanted, is_first=is_first)
     if present and present is not layout:
         carried = _take_out(changes, present)
@@ -85,6 +86,7 @@ def plan_init(project: Project, wanted: Wanted) -> Init:
 
     if present is not layout and layout is not Layout.IN_PLACE:
         changes.notes += own_source.warnings(adoption.requirement)
+        changes.outlook += recipes.pointers(project)
     return Init(changes, layout, present is not layout, is_first)
 
 

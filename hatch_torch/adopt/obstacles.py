@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from hatch_torch.adopt.recipes import staying_with_poetry
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.catalog.builds import PLATFORMS
 from hatch_torch.catalog.extensions import ON_TORCH_INDEX
@@ -16,18 +17,15 @@ from hatch_torch.project.hand_routing import about_an_override, needs_its_own_bu
 from hatch_torch.project.project import Project
 from hatch_torch.project.variants import Variant
 
-_WITH_POETRY = (
-    "To stay with Poetry, run `verify-torch --fix` in its environment after `poetry install`, or "
-    "give torch the index that `hatch-torch explain` prints, with `poetry source add`."
-)
-
 
 def _refuse(obstacles: list[str]) -> None:
     if obstacles:
         raise HatchTorchError("\n".join([*dict.fromkeys(obstacles), "Nothing was changed."]))
 
 
-def check_adoptable(project: Project, *, may_convert: bool) -> None:
+def check_adoptable(project: Project, *, may_convert: bool, offline: bool) -> None:
+    if about_poetry := _poetry_obstacle(project):
+        _refuse([about_poetry, staying_with_poetry(project, offline=offline)])
     _refuse(list(_to_any_layout(project, may_convert=may_convert))[:1])
 
 
@@ -63,19 +61,24 @@ def goes_with_torch(name: str) -> bool:
     return name in (*STACK, TRITON) or bool(INDEX_ONLY.fullmatch(name))
 
 
-def _to_any_layout(project: Project, *, may_convert: bool) -> Iterator[str]:
+def _poetry_obstacle(project: Project) -> str | None:
     has_table = project.get("project") is not None
     dynamic = "dependencies" in (project.get("project", "dynamic") or [])
     if project.get("tool", "poetry", "dependencies") and (dynamic or not has_table):
-        yield (
+        return (
             "The dependencies are in [tool.poetry], which neither uv nor the hook reads. "
-            f"{_WITH_POETRY} To move to uv, put them in [project] first."
+            "To move to uv, put them in [project] first."
         )
     if project.layout is None and _is_managed_by_poetry(project):
-        yield (
-            f"Poetry manages this project, and reads none of uv's tables. {_WITH_POETRY} To move "
-            "to uv, run `uv lock`, and delete any poetry.lock."
+        return (
+            "Poetry manages this project, and reads none of uv's tables. To move to uv, run "
+            "`uv lock`, and delete any poetry.lock."
         )
+    return None
+
+
+def _to_any_layout(project: Project, *, may_convert: bool) -> Iterator[str]:
+    has_table = project.get("project") is not None
     if not has_table and not project.get("tool", "uv", "workspace"):
         yield (
             "pyproject.toml has no [project] table. Declare the name, the version and the "

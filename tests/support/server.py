@@ -23,7 +23,7 @@ class Server:
                 with contextlib.suppress(OSError):  # clients hang up early
                     respond(self)
 
-            do_GET = do_HEAD = do_CONNECT = answer
+            do_GET = do_HEAD = do_POST = do_CONNECT = answer
 
             def log_message(self, *args):
                 pass
