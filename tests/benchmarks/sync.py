@@ -17,6 +17,7 @@ def run(box, compare):
     for layout, init, budget in (("shared lock", [], "none"), ("hook", ["--hook-only"], 1.6)):
         ours = box.elsewhere(layout).project(["torch"], init=init)
         ours.uv("sync")
+        ours.uv("sync")  # uv reads a URL pin's metadata once more, when it first checks the lock
         ours.assert_idle()
         idle = (partial(project.uv, "sync", **OFFLINE) for project in (ours, plain))
         compare(f"An idle `uv sync`, {layout}", 1.15, *idle)
