@@ -30,16 +30,21 @@ def test_an_example(builder, context, layout, init):
 
 
 @pytest.mark.windows
-def test_a_backend_that_is_named_on_windows_reaches_the_image(builder, context, windows_tool):
+def test_a_lock_that_is_made_on_windows_serves_the_image(builder, context, windows_tool):
     context.project(init=None).replace(f'">={PYTHON}"', '">=3.10"')
-    context.ht("init", *HOOK_ONLY)
+    context.ht("init")
     # There is no git under Wine, so both systems take hatch-torch from the URL of its wheel.
     wheel = f"{context.default.url}/files/loose/{tools.product_wheel().name}"
     context.default.pages["loose"] = [RealWheel(tools.product_wheel())]
-    context.write("pyproject.toml", re.sub(r'git\+file:[^"]+', wheel, context.read()))
+    for name in ("pyproject.toml", "torch-auto/pyproject.toml"):
+        context.write(name, re.sub(r'git\+file:[^"]+', wheel, context.read(name)))
+    for lock in list(context.root.rglob("uv.lock")):
+        lock.unlink()
 
     windows = WindowsSandbox(context.root, context.env, windows_tool, None, None)
-    windows.with_adapters(RTX_3090).uv("lock", HATCH_TORCH_BACKEND="cu126")
-    context.write("uv.lock", context.read("uv.lock").replace("\n", "\r\n"))  # as git may
-    builder.build(context.root, EXAMPLES / "hook.Dockerfile", "from-windows")
+    windows.with_adapters(RTX_3090).uv("lock")
+    for name in context.files():
+        if name.endswith((".toml", ".lock")):
+            context.write(name, context.read(name).replace("\n", "\r\n"))  # as git may
+    builder.build(context.root, EXAMPLES / "shared-lock.Dockerfile", "from-windows")
     assert builder.run("from-windows", *SHOW_TORCH) == "2.14.1+cu126\n"
