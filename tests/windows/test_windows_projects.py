@@ -17,6 +17,7 @@ def test_the_hook(windows):
     windows.uv("sync")
     assert (windows.torch, windows.installed["torchvision"]) == ("2.14.1+cu126", "0.29.2+cu126")
     assert windows.record["machine"]["nvidia_driver"] == "560.94"
+    windows.uv("sync")  # uv reads a URL pin's metadata once more, when it first checks the lock
     windows.assert_idle(["run", "--locked", "python", "-V"])
     checks = windows.verify("--static", "--require", "cuda")
     assert {checks[name]["status"] for name in ("kernels", "record", "require")} == {"pass"}
