@@ -58,6 +58,7 @@ class TorchBuildHook(BuildHookInterface):  # type: ignore[type-arg]
 
         if any(FOR_GROUPS in line for line in delivery.requirements):
             hatchling_internals.add_extra(self.metadata, FOR_GROUPS)
+        hatchling_internals.drop_bounds(self.metadata, delivery.kept)
         rest = hatchling_internals.put_first(self.metadata, delivery.requirements)
         build_data["dependencies"].extend(rest)
 

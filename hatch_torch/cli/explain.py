@@ -11,6 +11,7 @@ from hatch_torch.cli.common import print_json, print_section
 from hatch_torch.cli.detect import print_hardware
 from hatch_torch.lookup import explanation
 from hatch_torch.model.results import PYPI
+from hatch_torch.project.settings import SYSTEM
 
 
 def _table(holds: Sequence[explanation.Hold]) -> list[str]:
@@ -47,7 +48,9 @@ def explain(args: Namespace) -> int:
         more = {"holds": held, "machine": machine.to_json(), "tables": tables}
         print_json({**choice.to_json(), **more})
         return 0
-    source = "the default index" if choice.index_url == PYPI else choice.index_url
+    source = {PYPI: "the default index", SYSTEM: "the system"}.get(
+        choice.index_url, choice.index_url
+    )
     print_hardware(machine)
     print_section("Chosen", [f"torch {choice.label}, from {source}"])
     print_section("Why", choice.reasons)

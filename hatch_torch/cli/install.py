@@ -10,6 +10,7 @@ from hatch_torch.base.log import redacted
 from hatch_torch.cli.common import print_json, say
 from hatch_torch.environment.discover import find_environment
 from hatch_torch.environment.environment import Environment
+from hatch_torch.environment.system_torch import whose
 from hatch_torch.install import exclusive, installation
 from hatch_torch.install.destination import check_destination, is_externally_managed
 from hatch_torch.install.installation import Installed
@@ -28,7 +29,7 @@ def _announce(environment: Environment, request: InstallRequest, plan: InstallPl
         source = "the default index" if choice.index_url == PYPI else choice.index_url
         say(f"Chose torch {choice.label}, from {source}. {choice.reasons[0]}")
     elif plan.kept:
-        say(f"torch {plan.kept.version} fits, and is kept.")
+        say(f"torch {plan.kept.version} fits, and is kept. {whose(plan.kept, environment)}".strip())
     if plan.installs_nothing:
         say("There is nothing to install.")
     for warning in plan.warnings:

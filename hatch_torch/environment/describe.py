@@ -24,6 +24,7 @@ def describe(modules: list[str]) -> dict[str, Any]:
     free_threaded = "t" in getattr(sys, "abiflags", "") or "free-threading" in sys.version
     return {
         "interpreter": sys.executable,
+        "base_interpreter": os.path.realpath(getattr(sys, "_base_executable", sys.executable)),
         "prefix": sys.prefix,
         "paths": list(sys.path),
         "python": f"{version}t" if free_threaded else version,

@@ -6,7 +6,7 @@ import enum
 import importlib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import metadata
@@ -47,6 +47,7 @@ class Environment:
     origins: dict[str, str]  # for each importable member of the stack, the file that would run
     marker_values: dict[str, str]
     found_as: FoundAs = FoundAs.OWN
+    base_interpreter: str = ""  # the Python that a virtual environment was made from
 
     @classmethod
     def current(cls) -> Environment:
@@ -54,9 +55,10 @@ class Environment:
         return cls(**describe.describe(list(STACK)))
 
     @classmethod
-    def of(cls, interpreter: str) -> Environment:
+    def of(cls, interpreter: str, variables: Mapping[str, str] | None = None) -> Environment:
         """Describe another interpreter's environment, by running it."""
-        result = processes.capture([interpreter, describe.__file__, *STACK], seconds=_SECONDS)
+        command = [interpreter, describe.__file__, *STACK]
+        result = processes.capture(command, seconds=_SECONDS, env=variables)
         try:
             # A .pth file or sitecustomize may have printed something first.
             return cls(**json.loads(result.stdout.splitlines()[-1]))
@@ -75,10 +77,16 @@ class Environment:
     def installed(self) -> list[Package]:
         """Every package, in the order of the path.
 
-        This includes one that another hides, but no forwarder.
+        This includes one that another hides, and what a pointer borrows, but no forwarder.
         """
-        found = map(Package, metadata.distributions(path=self.paths))
-        return [package for package in found if not package.only_forwards]
+        own, borrowed = [], []
+        for package in map(Package, metadata.distributions(path=self.paths)):
+            if package.only_forwards:
+                borrowed += package.borrowed
+            else:
+                own.append(package)
+        unseen = (f for f in dict.fromkeys(borrowed) if str(f.parent) not in self.paths)
+        return [*own, *(Package(metadata.Distribution.at(f)) for f in unseen if f.exists())]
 
     @cached_property
     def packages(self) -> dict[str, Package]:
@@ -112,6 +120,11 @@ class Environment:
         path = Path(self.prefix, "pyvenv.cfg")
         text = read_bytes(path).decode(errors="replace") if path.is_file() else ""
         return dict(re.findall(r"(?m)^([\w-]+) *= *(.*?)\s*$", text))
+
+    @property
+    def is_virtual(self) -> bool:
+        """Whether it is a virtual environment, outside of which pip removes nothing."""
+        return bool(self._venv_settings)
 
     @property
     def installer(self) -> str:

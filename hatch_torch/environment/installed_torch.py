@@ -23,6 +23,11 @@ def has_foreign_label(text: str) -> bool:
     return any(not _PYTORCHS_LABEL.fullmatch(label) for label in labels)
 
 
+def is_pytorchs_version(version: str) -> bool:
+    """Return whether a version is spelled as PyTorch spells its releases."""
+    return bool(re.fullmatch(rf"[\d.]+(\+({PATTERN}))?", version))
+
+
 class Torch(NamedTuple):
     """An installed build of torch."""
 
@@ -93,7 +98,7 @@ def find_torch(environment: Environment) -> Torch | None:
         package is not None
         and package.is_from_a_wheel
         and package.installer not in _SYSTEM_INSTALLERS
-        and bool(re.fullmatch(rf"[\d.]+(\+({PATTERN}))?", version))
+        and is_pytorchs_version(version)
     )
     platform = environment.marker_values
     apple_silicon = (platform["sys_platform"], platform["platform_machine"]) == ("darwin", "arm64")

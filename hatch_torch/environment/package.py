@@ -19,6 +19,7 @@ from hatch_torch.model import record
 from hatch_torch.model.needs import name_of
 
 FORWARDED = "extra_metadata/FORWARDED"  # a file in the dist-info
+BORROWED = "extra_metadata/BORROWED"  # in a pointer's: the metadata folders that it stands for
 LIBRARY = re.compile(r"\.(so(\.\d+)*|dll|pyd|dylib)$", re.IGNORECASE)
 _MAY_BE_A_LIBRARY = re.compile(r"\.(?:so|dll|pyd|dylib)\b")
 _TOP_LEVEL_INIT = re.compile(r"[^/]+/__init__\.py,")
@@ -199,6 +200,28 @@ class Package:
     def provides(self, module: str) -> bool:
         """Return whether it installs a top-level module of that name."""
         return any(line.startswith((f"{module}/", f"{module}.")) for line in self._record)
+
+    @property
+    def modules(self) -> list[str]:
+        """The top-level modules that it installs."""
+        entries = (_record_fields(line)[0] for line in self._record if line)
+        names = {re.sub(r"\.(py|.*so|.*pyd)$", "", entry.partition("/")[0]) for entry in entries}
+        names.update(self._text("top_level.txt").split())
+        found = sorted(filter(str.isidentifier, names - {"__pycache__"}))
+        return found or [self.name.replace("-", "_")]
+
+    @property
+    def metadata_folder(self) -> Path | None:
+        """Its dist-info or egg-info."""
+        for folder in sorted(self.site.glob("*.*-info")):
+            if canonicalize_name(folder.stem.partition("-")[0]) == self.name:
+                return folder
+        return None
+
+    @property
+    def borrowed(self) -> list[Path]:
+        """For a pointer, the metadata folders of the packages outside that it makes importable."""
+        return list(map(Path, self._text(BORROWED).splitlines()))
 
     @property
     def only_forwards(self) -> bool:

@@ -129,6 +129,8 @@ def _check_what_is_imported(plan: InstallPlan, environment: Environment) -> None
     is_in_place = package.provides("torch") and not package.is_from_a_source_tree
     if is_in_place and origin.parent.resolve() != (package.site / "torch").resolve():
         raise _hidden_by(origin)
+    if plan.kept and package.version == plan.kept.version:  # a pointer is named for its release
+        return
     if pin and not _is_the_pinned_build(package.version, pin, plan):
         if not package.site.resolve().is_relative_to(Path(environment.prefix).resolve()):
             raise _hidden_by(origin)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cached_property
@@ -12,7 +13,8 @@ from hatch_torch.base.errors import HatchTorchError, Refusal
 from hatch_torch.catalog.stack import COMPANIONS, STACK, TRITONS, companion_spec
 from hatch_torch.environment.environment import Environment
 from hatch_torch.environment.installed_torch import Torch, find_torch, has_foreign_label
-from hatch_torch.install import hashes
+from hatch_torch.environment.system_torch import SystemTorch, whose
+from hatch_torch.install import hashes, inherited
 from hatch_torch.install.installed import InstalledPackages
 from hatch_torch.install.installers import installer_for
 from hatch_torch.install.libraries import pin_gpu_libraries
@@ -23,10 +25,12 @@ from hatch_torch.model.machine import Machine
 from hatch_torch.model.results import PYPI
 from hatch_torch.model.versions import intersect
 from hatch_torch.project.install_request import InstallRequest
-from hatch_torch.project.settings import Settings
+from hatch_torch.project.settings import SYSTEM, Settings
+from hatch_torch.resolve import system_torch
 from hatch_torch.resolve.of_wishlist import WishlistResolver
 from hatch_torch.resolve.pinning import Pin, pin_for, pins_for
 from hatch_torch.resolve.resolution import Resolution
+from hatch_torch.resolve.system_torch import Limit
 
 if TYPE_CHECKING:
     from hatch_torch.verifier.facts import Facts
@@ -63,10 +67,12 @@ class Planner:
         if self.request.names_a_source_for("torch"):
             return self._as_asked(own_source)
         mismatch = self._find_mismatch()
+        system = system_torch.find(self.environment, self.settings, self.machine)
         installed = None
         if self.torch and not mismatch:
             installed = InstalledPackages(self.environment, self.torch)
-            if installed.meet(self.request):
+            is_asked_for = any(package.name in STACK for package in self.request.required)
+            if not (system and is_asked_for) and installed.meet(self.request):
                 return InstallPlan(kept=self.torch)
 
         resolver = self._resolver
@@ -78,7 +84,12 @@ class Planner:
             if mismatch and not self.settings.channel:
                 plan.warnings.append(f"{mismatch} `verify-torch --fix` replaces it.")
             return plan
-        keeping = self._keeping_torch(installed) if installed else None
+        if system or (self.settings.backend == SYSTEM and not self.torch):
+            verdict = self._judge(system)
+            keeping = self._keeping_the_systems(verdict.kept) if verdict.kept else None
+            mismatch = mismatch if verdict.kept else verdict.notes[0]
+        else:
+            keeping = self._keeping_torch(installed) if installed else None
         plan = keeping or self._replacing_torch(mismatch)
         plan.warnings += resolver.warnings
         if excluded := sorted(
@@ -107,6 +118,39 @@ class Planner:
         )  # the verifier, which a first install never needs
 
         return quick_check.find_build_mismatch(self.environment)
+
+    def _judge(self, system: SystemTorch | None) -> system_torch.Verdict:
+        """Say whether a torch from outside the environment will do for the request."""
+        resolver, machine = self._resolver, self.machine
+        limits = system_torch.limits_of_needs(self.request.needs, machine)
+        limits = [limit._replace(must_be_there=False) for limit in limits]
+        if system and (system.torch.vendor or system.environment is not self.environment):
+            limits += [Limit("the request", name, must_be_there=True) for name in resolver.wanted]
+        # Where there is no other torch, the installer steps the other packages back to fit.
+        if not system_torch.reaches_outside(self.settings, machine):
+            limits += system_torch.limits_of_graph(resolver.graph, machine)
+        pythonpath = os.environ.get("PYTHONPATH")
+        return system_torch.decide(system, self.settings, machine, lambda: limits, pythonpath)
+
+    def _keeping_the_systems(self, kept: SystemTorch) -> InstallPlan | None:
+        """Plan around a torch from outside. Return None if its companions cannot be had."""
+        installed = InstalledPackages(kept.environment, kept.torch)
+        if kept.environment is self.environment and installed.meet(self.request):
+            return InstallPlan(kept=kept.torch)
+        if not (self.environment.is_virtual or self.request.installer.uv):
+            return self._keeping_torch(installed)  # pip would remove it to make room for a pointer
+        pins = {}
+        if any(name not in kept.environment.packages for name in self._resolver.wanted):
+            with_companions = self._keeping_torch(installed)
+            if with_companions is None:
+                return None
+            pins = with_companions.pins
+        pointers = inherited.pointers_to(kept, self.environment)
+        plan = self._combine(pins | pointers, [*pointers, *self._resolver.wanted])
+        if self.request.installer.uv:
+            inherited.keep_inherited_packages(plan, self.environment, self._resolver.graph)
+        plan.kept = kept.torch
+        return plan
 
     def _keeping_torch(self, installed: InstalledPackages) -> InstallPlan | None:
         """Plan around the installed torch. Return None if another would serve better."""
@@ -158,12 +202,18 @@ class Planner:
     def _replacing_torch(self, mismatch: str | None) -> InstallPlan:
         torch, resolver = self.torch, self._resolver
         why = mismatch or f"torch {torch.version if torch else ''} does not fit the request."
-        if torch and self.packages["torch"].installer == "conda":
+        if self.settings.backend == SYSTEM:
+            raise HatchTorchError(f"{why} The backend is `system`, so it was left as it is.")
+        is_its_own = torch is not None and not (
+            self.environment.is_virtual and whose(torch, self.environment)
+        )
+        if is_its_own and self.packages["torch"].installer == "conda":
             raise HatchTorchError(
                 f"{why} conda installed it, so change it with conda or `verify-torch --fix`, or "
                 "remove it first."
             )
-        if torch and mismatch and has_foreign_label(torch.version) and not self.settings.channel:
+        is_foreign = is_its_own and has_foreign_label(torch.version if torch else "")
+        if is_foreign and mismatch and not self.settings.channel:
             raise HatchTorchError(
                 f"{why} It is not one of PyTorch's builds, so it was left as it is. To replace it, "
                 "run `verify-torch --fix`, or remove it first."
@@ -175,7 +225,7 @@ class Planner:
         plan.is_settled = not (
             resolver.unresolved or resolution.fell_back or resolution.is_provisional
         )
-        if torch:
+        if torch or mismatch:
             plan.notes.insert(0, why)
         return plan
 

@@ -26,6 +26,7 @@ from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.installer_settings import OFFLINE_VARIABLES
 from hatch_torch.project.layout import Layout
 from hatch_torch.project.project import Project
+from hatch_torch.project.settings import SYSTEM
 from hatch_torch.project.wishlist import request_for_a_repair
 from hatch_torch.resolve.pinning import Pin
 from hatch_torch.resolve.requirements import Requirements
@@ -44,8 +45,11 @@ class Repair:
 
 
 def plan_repair(facts: Facts, mend: Mend, *, offline: bool = False) -> Repair:
-    if facts.settings.backend == "none" and (mend.other_torch or "torch" in mend.reinstall):
-        raise HatchTorchError("The backend is `none`, which leaves torch alone. Unset it first.")
+    backend = facts.settings.backend
+    if backend in ("none", SYSTEM) and (mend.other_torch or "torch" in mend.reinstall):
+        raise HatchTorchError(
+            f"The backend is `{backend}`, which leaves torch alone. Unset it first."
+        )
 
     actions: list[Action] = []
     rest: Mend | None = mend

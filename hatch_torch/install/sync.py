@@ -11,11 +11,13 @@ from hatch_torch import layouts
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.venv_path import project_environment
 from hatch_torch.environment.discover import find_environment
+from hatch_torch.environment.pointer import has_a_pointer
 from hatch_torch.install.damage import damaged_packages
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.project import Project
 from hatch_torch.project.python import project_python
 from hatch_torch.project.remembered import read_last
+from hatch_torch.project.settings import SYSTEM
 from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.resolver import Resolver
 from hatch_torch.uv.arguments import UvArguments
@@ -25,13 +27,17 @@ from hatch_torch.uv.runner import Uv
 def variables(project: Project) -> dict[str, str]:
     """Return the variables that this machine's build needs, with no request."""
     settings = project.settings(offline=True)
-    if settings.backend == "none":
+    if settings.backend in ("none", SYSTEM) or _keeps_the_systems(project):
         return {}
     checkout = Checkout(project, settings, project_python(project))
     if locked := layouts.detect(project).choose(checkout):
         return locked.env
     requirements = Requirements.of_checkout(checkout)
     return Resolver.of(settings).resolve(requirements, checkout.machine).choice.env
+
+
+def _keeps_the_systems(project: Project) -> bool:
+    return has_a_pointer(project_environment(project.workspace.root))
 
 
 class Synced(NamedTuple):
@@ -61,7 +67,7 @@ def _sync_once(checkout: Checkout, words: Sequence[str]) -> Synced:
     notes = layout.prepare_sync(checkout, arguments)
     options = layout.sync_options(checkout.read_again(), arguments)
     status = uv.call(["sync", *words, *options], arguments.for_builds)
-    if status or checkout.settings.backend == "none":
+    if status or checkout.settings.backend == "none" or _keeps_the_systems(checkout.project):
         return Synced(status, notes)
 
     last = read_last(checkout.project.root)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from hatch_torch.lookup import system_choice
 from hatch_torch.model.backends import pinned_in
 from hatch_torch.model.machine import Machine
 from hatch_torch.model.results import PYPI, Choice
@@ -15,6 +16,7 @@ from hatch_torch.project.locate import find_project
 from hatch_torch.project.settings import Settings, load_settings
 from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.resolver import Resolver
+from hatch_torch.resolve.system_torch import Verdict, as_choice, reaches_outside
 
 if TYPE_CHECKING:
     from hatch_torch.project.project import Project
@@ -44,19 +46,33 @@ def explain(
     python: str | None = None,
     channel: str | None = None,
 ) -> Explanation:
-    """`torch` is a specifier to go by, in place of the project's requirements."""
+    """`torch` is a specifier to go by, in place of the project's requirements.
+
+    Without `allow_pypi`, the choice is a build on torch's own index, and so never the system's.
+    """
     project = find_project()
     if project and not channel:
         return _in_a_project(project, torch, python, offline=offline, allow_pypi=allow_pypi)
     settings = project.settings(offline=offline) if project else load_settings(offline=offline)
     settings = settings.on_channel(channel)
     machine, resolver = settings.find_machine(), _resolver(settings, allow_pypi=allow_pypi)
-    if python is not None or (not settings.machine_file and _near_another_environment()):
+    is_near = python is not None or _near_another_environment()
+    verdict = Verdict()
+    if is_near or "PYTHONPATH" in os.environ or reaches_outside(settings, machine):
         from hatch_torch.environment.discover import find_environment
 
-        machine = machine._replace(python=find_environment(python).python)
+        environment = find_environment(python)
+        if python is not None or (is_near and not settings.machine_file):
+            machine = machine._replace(python=environment.python)
+        if allow_pypi:
+            limits = system_choice.typed_limits(torch)
+            verdict = system_choice.for_an_environment(environment, settings, machine, limits)
+    if verdict.kept:
+        return Explanation(machine, as_choice(verdict.kept, settings))
     requirements = Requirements.typed(settings, torch or "").preferring(pinned_in(torch or ""))
-    return Explanation(machine, resolver.resolve(requirements, machine).choice)
+    return Explanation(
+        machine, resolver.resolve(requirements, machine).choice.because(*verdict.notes)
+    )
 
 
 def explain_files(
@@ -121,6 +137,9 @@ def _in_a_project(
             project, project.settings(offline=offline), find_environment(python).python
         )
     settings = checkout.settings
+    verdict = system_choice.for_a_project(checkout) if allow_pypi and torch is None else Verdict()
+    if verdict.kept:
+        return Explanation(checkout.machine, as_choice(verdict.kept, settings))
     is_routed = any(torch.backend for torch in checkout.lock.named("torch"))
     resolver = _resolver(settings, allow_pypi=allow_pypi, is_routed=is_routed)
     if torch is None:
@@ -130,4 +149,4 @@ def _in_a_project(
         choice, demands = resolver.resolve(requirements, checkout.machine).choice, []
     if settings.backend == "none":
         choice = choice.because("The backend is `none`, so an install changes nothing about torch.")
-    return Explanation(checkout.machine, choice, _holds(demands))
+    return Explanation(checkout.machine, choice.because(*verdict.notes), _holds(demands))

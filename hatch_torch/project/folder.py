@@ -16,6 +16,7 @@ FORMAT = 1
 USE = "watch/use.json"
 LAST = "last.json"
 UNDO = "undo.json"
+POINTERS = "pointers"
 _DRIVER, _MACHINE = "watch/driver", "watch/machine"
 # Of its files uv compares only the newest time, and a driver that a container is given is old.
 # It does see a folder come, as these do with a GPU.
@@ -60,7 +61,8 @@ def load_json(root: files.PathLike, name: str) -> dict[str, Any]:
 
 def delete(root: files.PathLike) -> None:
     """Only what we wrote, since a `.torch` can also be torch's own cache."""
-    shutil.rmtree(path(root, "watch"), ignore_errors=True)
+    for name in ("watch", POINTERS):
+        shutil.rmtree(path(root, name), ignore_errors=True)
     for name in (UNDO, LAST, ".gitignore"):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path(root, name))

@@ -12,10 +12,19 @@ from hatch_torch.uv.runner import Uv, uv_on_hand
 def project_python(project: Project, asked: str | None = None) -> str | None:
     """The one that uv will use, or without uv, the one that `verify-torch` would check."""
     try:
-        if not uv_on_hand():
-            return find_environment(asked).python
-        request = [asked] if asked else []
-        found = Uv.find().output("python", "find", *request, cwd=project.workspace.root)
-        return Environment.of(found.strip()).python
+        return _find(project, asked).python
     except HatchTorchError:  # the installer will say what is wrong with it
         return None
+
+
+def project_base_interpreter(project: Project) -> str:
+    """Return the Python that the project's environment is made from, or will be."""
+    return _find(project, None).base_interpreter
+
+
+def _find(project: Project, asked: str | None) -> Environment:
+    if not uv_on_hand():
+        return find_environment(asked)
+    request = [asked] if asked else []
+    found = Uv.find().output("python", "find", *request, cwd=project.workspace.root)
+    return Environment.of(found.strip())

@@ -28,7 +28,8 @@ from hatch_torch.project.remembered import Use, read_use
 from hatch_torch.selection.request import Request
 
 TABLE = "tool.hatch.metadata.hooks.torch"
-MODES = ("auto", "locked", "none")
+SYSTEM = "system"  # the backend that takes the interpreter's own torch
+MODES = ("auto", "locked", "none", SYSTEM)
 UV_BACKEND = "UV_TORCH_BACKEND"
 VARIABLES = ("HATCH_TORCH_BACKEND", "HATCH_TORCH_INDEX", "HATCH_TORCH_MACHINE", UV_BACKEND)
 

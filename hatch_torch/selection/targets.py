@@ -52,7 +52,7 @@ def check_platform(machine: Machine) -> None:
     if machine.platform not in PLATFORMS:
         raise Refusal(
             f"PyTorch publishes no wheels for {machine.platform}. Install your vendor's torch, "
-            "and set HATCH_TORCH_BACKEND=none to leave it alone."
+            "and set HATCH_TORCH_BACKEND=system to use it."
         )
     if (machine.libc or "").startswith("musl"):
         raise Refusal(
@@ -68,7 +68,7 @@ def check_jetson(machine: Machine) -> None:
         jetpack = {32: 4, 34: 5, 35: 5, 36: 6}.get(major[0], "before 7")
         raise Refusal(
             f"PyTorch's wheels cannot use the GPU on JetPack {jetpack} (L4T {machine.jetson_l4t}). "
-            "Install NVIDIA's torch for this JetPack and set HATCH_TORCH_BACKEND=none, or move an "
+            "Install NVIDIA's torch for this JetPack in the system's Python, or move an "
             "Orin to JetPack 7.2. HATCH_TORCH_BACKEND=cpu gives a CPU build."
         )
 

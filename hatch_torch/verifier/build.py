@@ -10,9 +10,11 @@ from hatch_torch.catalog import rules
 from hatch_torch.catalog.builds import Build, builds_for, describe, old_builds
 from hatch_torch.environment.environment import FoundAs
 from hatch_torch.environment.installed_torch import Torch
+from hatch_torch.environment.system_torch import whose
 from hatch_torch.model.machine import Gpu
 from hatch_torch.model.results import Choice
 from hatch_torch.model.versions import dotted
+from hatch_torch.project.settings import SYSTEM
 from hatch_torch.selection.choose import choose
 from hatch_torch.selection.request import Request
 from hatch_torch.verifier.facts import Facts
@@ -41,6 +43,7 @@ def check(facts: Facts) -> list[Finding]:
         ]
     build = _as_build(facts, torch)
     kind, kernels = _kind(facts, torch), _kernels(facts, torch, build)
+    kind = kind._replace(detail=f"{kind.detail} {whose(torch, environment)}".strip())
     record = check_record(facts, torch, build_is_wrong=kind.failed or kernels.failed)
     return [kind, kernels, record, _variables(facts, torch, build)]
 
@@ -75,6 +78,8 @@ def _kind(facts: Facts, torch: Torch) -> Finding:
         return Finding("build", "fail", detail, facts.install_the_ideal)
     if target and target.device != torch.device:
         detail = f"{what}, which cannot use {target}."
+        if facts.settings.backend == SYSTEM:
+            return Finding("build", "warn", f"{detail} The backend `system` asks for it.")
         if isinstance(ideal, Choice) and ideal.device == "cpu":
             return Finding("build", "warn", f"{detail} No build that the project allows can.")
         return Finding("build", "fail", detail, facts.install_the_ideal)

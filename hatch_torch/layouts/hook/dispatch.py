@@ -9,8 +9,9 @@ from typing import NamedTuple
 from hatch_torch.base import files, terminal
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.python import running_python
-from hatch_torch.layouts.hook import cautions, locked, pins
+from hatch_torch.layouts.hook import cautions, locked, pins, system
 from hatch_torch.layouts.hook.invocation import Invocation
+from hatch_torch.model.needs import name_of
 from hatch_torch.model.record import Record
 from hatch_torch.model.results import Choice
 from hatch_torch.project import folder, origin
@@ -25,6 +26,7 @@ from hatch_torch.uv.build_kind import BuildKind
 class Delivery(NamedTuple):
     requirements: list[str]  # to add to the project's own
     record: Record
+    kept: tuple[str, ...] = ()  # the project's own requirements on these names are met
 
 
 def deliver(
@@ -48,7 +50,12 @@ def deliver(
         named=settings.backend != "auto",
         backends=settings.backends,
     )
-    if arguments and for_a_lock and _is_about(project, arguments):
+    verdict = system.decide(checkout, invocation, by_uv=arguments is not None)
+    terminal.tell(verdict.notes)
+    if verdict.kept:
+        lines = system.pins(checkout, verdict.kept)
+        delivery = Delivery(lines, record._replace(named=False), tuple(map(name_of, lines)))
+    elif arguments and for_a_lock and _is_about(project, arguments):
         record = record._replace(uv_project=str(project.workspace.root))
         delivery = _for_its_own_lock(checkout, record, arguments)
     else:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from types import FrameType
 from typing import Any
 
 from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.model.needs import name_of
 
 _MOVED = (
     "This version of hatchling has changed internals that hatch-torch relies on. "
@@ -52,6 +54,16 @@ def leave_out(build_config: Any, *paths: str) -> None:
 def add_extra(metadata: Any, name: str) -> None:
     """Give the project one more extra. Build hooks can only add requirements to it."""
     metadata.core.optional_dependencies.setdefault(name, [])
+
+
+def drop_bounds(metadata: Any, names: Collection[str]) -> None:
+    """Unbind the requirements on some names, since to pip a vendor's 2.13.0a0 is below 2.13."""
+    core = metadata.core
+    for lines in (core.dependencies, *core.optional_dependencies.values()) if names else ():
+        for number, line in enumerate(lines):
+            if name_of(line) in names:
+                _, semicolon, marker = line.partition(";")
+                lines[number] = f"{name_of(line)}{semicolon}{marker}"
 
 
 def put_first(metadata: Any, requirements: list[str]) -> list[str]:

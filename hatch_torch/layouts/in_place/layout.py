@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.layouts.base import Adoption, LayoutInterface
 from hatch_torch.layouts.in_place import offers
 from hatch_torch.model.results import Choice
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.remembered import remember
+from hatch_torch.project.settings import SYSTEM
 from hatch_torch.uv.arguments import UvArguments
 from hatch_torch.uv.lockfile import LockedPackage
 from hatch_torch.uv.runner import Uv
@@ -56,6 +58,11 @@ class InPlace:
 
 
 def _is_left_to_the_user(checkout: Checkout, arguments: UvArguments) -> bool:
+    if checkout.settings.backend == SYSTEM:
+        raise HatchTorchError(
+            "The backend `system` needs a shared lock, and this project routes torch by hand. "
+            "Run `hatch-torch init --convert`, or choose another backend."
+        )
     return checkout.settings.backend == "none" or offers.asked_for(checkout, arguments)
 
 

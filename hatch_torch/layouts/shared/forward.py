@@ -10,7 +10,17 @@ from pathlib import Path
 from hatch_torch.base import files, locking, terminal
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.python import running_python
-from hatch_torch.layouts.shared import choice, guards, match_runtime, startup, store, wheel
+from hatch_torch.environment.system_torch import on_pythonpath
+from hatch_torch.layouts.shared import (
+    choice,
+    guards,
+    match_runtime,
+    startup,
+    store,
+    system,
+    system_wheel,
+    wheel,
+)
 from hatch_torch.layouts.shared.devices import is_for_another_card
 from hatch_torch.layouts.shared.plan import SharedPlan, digest
 from hatch_torch.model import record
@@ -19,6 +29,7 @@ from hatch_torch.project import folder
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.project import Project
 from hatch_torch.project.remembered import read_last, remember
+from hatch_torch.project.settings import SYSTEM
 from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.uv.arguments import UvArguments
 from hatch_torch.uv.build_kind import uv_cache_around
@@ -38,9 +49,15 @@ def build_wheel(source: Path, output: str) -> str:
         # An environment that cannot be known fills its own store when its Python first starts.
         place = (environment or Path(scratch)) / startup.STORES
         state = _state_of_cache_keys(source, own["tool"]["uv"]["cache-keys"])
-        build, decision = _decide_once(checkout, plan, place, state)
+        build, decision = _decide_once(checkout, plan, environment, place, state)
         if name == "torch" and not arguments.has("--quiet"):
             terminal.tell(f"Warning: {warning}" for warning in decision.warnings)
+            terminal.tell(decision.reasons if build == SYSTEM else ())
+        if build == SYSTEM:
+            if environment:
+                store.discard_others(environment, name, kept=store.installed_stores(environment))
+                store.free_running_commands(environment, name)
+            return system_wheel.build(checkout, name, decision, output)
 
         lock = choice.read_build(root, build, plan)
         locked = choice.real_packages(lock, name, plan, checkout.slot)
@@ -69,7 +86,7 @@ def build_wheel(source: Path, output: str) -> str:
 
 
 def _decide_once(
-    checkout: Checkout, plan: SharedPlan, place: Path, state: str
+    checkout: Checkout, plan: SharedPlan, environment: Path | None, place: Path, state: str
 ) -> tuple[str, Record]:
     """Return the name of this machine's build, and the record of that choice.
 
@@ -84,23 +101,34 @@ def _decide_once(
             if earlier_state == state:
                 return build, record.loads(text)
 
-        picked = choice.pick(checkout, plan)
-        if picked is None:
-            raise HatchTorchError(
-                f"The project needs no torch on {checkout.machine}, so none is locked for it. "
-                "Leave out the group `plan`, which is hatch-torch's own: `--no-group plan`."
-            )
         with contextlib.suppress(OSError, HatchTorchError):  # a container may mount it read-only
             folder.keep_out_of_git(root)
             folder.watch(root, checkout.settings.machine_file)
-            gpus = checkout.state_with_gpus(picked.choice).gpu_machine
-            remember(root, read_last(root)._replace(gpu_machine=gpus))
-        decision = _record(checkout, picked)
-        files.write(path, f"{state}\n{picked.name}\n{decision.dumps()}")
-    return picked.name, decision
+        verdict = system.decide(checkout, plan, environment)
+        if verdict.kept:
+            build, decision = SYSTEM, _record(checkout)._replace(reasons=verdict.notes)
+        else:
+            build, decision = _pick(checkout, plan, verdict.notes)
+        files.write(path, f"{state}\n{build}\n{decision.dumps()}")
+    return build, decision
 
 
-def _record(checkout: Checkout, picked: choice.Picked) -> Record:
+def _pick(checkout: Checkout, plan: SharedPlan, notes: tuple[str, ...]) -> tuple[str, Record]:
+    """Pick a locked build. `notes` say why a torch that is already there will not do."""
+    terminal.tell(notes)
+    picked, root = choice.pick(checkout, plan), checkout.project.root
+    if picked is None:
+        raise HatchTorchError(
+            f"The project needs no torch on {checkout.machine}, so none is locked for it. "
+            "Leave out the group `plan`, which is hatch-torch's own: `--no-group plan`."
+        )
+    with contextlib.suppress(OSError, HatchTorchError):
+        gpus = checkout.state_with_gpus(picked.choice).gpu_machine
+        remember(root, read_last(root)._replace(gpu_machine=gpus))
+    return picked.name, _record(checkout, picked)
+
+
+def _record(checkout: Checkout, picked: choice.Picked | None = None) -> Record:
     settings = checkout.settings
     made = Record(
         checkout.machine,
@@ -109,14 +137,14 @@ def _record(checkout: Checkout, picked: choice.Picked) -> Record:
         backends=settings.backends,
         uv_project=str(checkout.project.root),
     )
-    if settings.backend == "none":
+    if picked is None or settings.backend == "none":
         return made
     return made.with_choice(picked.choice)._replace(accepts=f"=={picked.choice.torch}")
 
 
 def _state_of_cache_keys(source: Path, keys: list[dict[str, str]]) -> str:
     """Return a digest of the keys that every forwarder has, which is all but its own file."""
-    state: list[object] = [running_python()]
+    state: list[object] = [running_python(), str(on_pythonpath(os.environ.get("PYTHONPATH")))]
     for key in keys:
         if "env" in key:
             state.append(os.environ.get(key["env"]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 from hatch_torch.base.errors import HatchTorchError, Refusal
@@ -66,11 +67,18 @@ class SharedLock:
         return choice.real_packages(lock, name, plan, checkout.slot)
 
 
+def _takes_the_systems(checkout: Checkout) -> bool:
+    """Return whether this machine does without a locked build, and takes its own torch."""
+    from hatch_torch.resolve.system_torch import reaches_outside
+
+    return reaches_outside(checkout.settings, checkout.machine)
+
+
 def _needs_planning(checkout: Checkout) -> bool:
     """Return whether something has changed that may leave uv.lock valid, so uv would not plan."""
     try:
         plan = guards.current_plan(checkout)
-        picked = choice.pick(checkout, plan)
+        picked = None if _takes_the_systems(checkout) else choice.pick(checkout, plan)
     except HatchTorchError:
         return True
     is_provisional = bool(plan.builds) and not plan.inputs
@@ -88,7 +96,7 @@ def _plan_for_this_machine(checkout: Checkout, arguments: UvArguments) -> list[s
     notes = replan(planner)
     plan = read_plan(root)
     try:
-        if plan:
+        if plan and not _takes_the_systems(checkout):
             choice.pick(checkout, plan)
     except Refusal:
         missing = planner.missing_build(plan) if plan else None
@@ -106,10 +114,13 @@ def _plan_for_this_machine(checkout: Checkout, arguments: UvArguments) -> list[s
 
 def _is_installed(checkout: Checkout, arguments: UvArguments) -> bool:
     """uv's cache keys cannot see a swapped card, or that files have gone from a store."""
+    from hatch_torch.environment.system_torch import on_pythonpath
     from hatch_torch.layouts.shared import store
 
     environment = store.synced_environment(checkout.project.root, arguments)
     if not environment or arguments.has("--reinstall", "--reinstall-package"):
+        return False
+    if on_pythonpath(os.environ.get("PYTHONPATH")):  # a module may have been loaded since
         return False
     recorded = store.installed_record(environment)
     if recorded and recorded.machine != checkout.machine:

@@ -37,6 +37,7 @@ from hatch_torch.resolve.graph.types import Unresolved
 from hatch_torch.resolve.of_project import reachable_sources
 from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.resolve.resolver import Resolver
+from hatch_torch.resolve.system_torch import reaches_outside
 from hatch_torch.resolve.torch_index import TorchIndex
 from hatch_torch.uv.arguments import Effect, UvArguments
 from hatch_torch.uv.lockfile import Lockfile
@@ -225,7 +226,8 @@ class Planner:
     # Stepping back
 
     def _machines_that_must_run(self, *, is_new: bool) -> Iterator[tuple[Requirements, Machine]]:
-        if self.checkout.settings.backend != "none":
+        settings = self.checkout.settings
+        if settings.backend != "none" and not reaches_outside(settings, self.checkout.machine):
             yield self._wanted_here(), self.checkout.machine
         if is_new:  # otherwise they have had their say
             python = self.project.pythons[-1]
@@ -356,6 +358,6 @@ def _held_by(usage: Usage) -> list[str]:
     lines = {f"the project requires {n.name}{n.spec}" for n in usage.project.needs() if n.spec}
     for span in usage.spans:
         for package in usage.plain.graph(span.slot, {}).values():
-            if package.name not in STACK and package.stack.get("torch"):
-                lines.add(f"{package} requires torch{package.stack['torch']}")
+            specs = {} if package.name in STACK else package.stack
+            lines |= {f"{package} requires {name}{spec}" for name, spec in specs.items() if spec}
     return sorted(lines)

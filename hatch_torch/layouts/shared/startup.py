@@ -144,6 +144,11 @@ def activate(name: str, store: str, store_site: str) -> None:
         os.add_dll_directory(libraries)  # torch looks only in the environment's own
 
 
+def offer_the_tools() -> None:
+    """Make `import hatch_torch` work where there is no store, since the system's torch is kept."""
+    sys.meta_path.insert(0, _Finder("torch", _HERE, ""))  # type: ignore[arg-type]
+
+
 def run_program() -> int:
     """Run the program in the store that has this command's name."""
     import subprocess

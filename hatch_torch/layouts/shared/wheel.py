@@ -83,7 +83,7 @@ def build(contents: Contents, output: str) -> str:
                 path = Path(scratch, f"{key}-{number}")
                 path.write_text(text, encoding="utf-8")
                 target[key][str(path)] = name
-        for path, name in _tool_files() if has_tools else ():
+        for path, name in tool_files() if has_tools else ():
             target["force-include"][str(path)] = f"{contents.module}/tools/{name}"
         config = {"project": project, "tool": {"hatch": {"build": {"targets": {"wheel": target}}}}}
         builder = ForwarderBuilder(scratch, config=config)
@@ -130,8 +130,7 @@ def _entry_points(
             if not any(program in groups[group] for group in _SCRIPT_GROUPS):
                 groups["console_scripts"][program] = f"{contents.module}:run_program"
     if has_tools:
-        for command in ("hatch-torch", "verify-torch"):
-            groups["console_scripts"][command] = f"{contents.module}:{command.replace('-', '_')}"
+        groups["console_scripts"] |= tool_commands(contents.module)
     scripts, gui_scripts = (groups.pop(group) for group in _SCRIPT_GROUPS)
     return {"scripts": scripts, "gui-scripts": gui_scripts, "entry-points": groups}
 
@@ -161,7 +160,12 @@ def _own_files(contents: Contents, site: Path) -> dict[str, str]:
     }
 
 
-def _tool_files() -> Iterator[tuple[Path, str]]:
+def tool_commands(module: str) -> dict[str, str]:
+    """Return the entry points of our own commands, in the wheel's copy of startup.py."""
+    return {name: f"{module}:{name.replace('-', '_')}" for name in ("hatch-torch", "verify-torch")}
+
+
+def tool_files() -> Iterator[tuple[Path, str]]:
     """Yield each file of our own commands, with its name in the wheel."""
     for module in _TOOL_MODULES:
         spec = find_spec(module)

@@ -1,0 +1,73 @@
+"""Under a shared lock, forward to a torch that is already there, in place of a locked build."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from packaging.version import Version
+
+from hatch_torch.base.errors import HatchTorchError
+from hatch_torch.base.python import base_interpreter
+from hatch_torch.environment.system_torch import (
+    SystemTorch,
+    on_pythonpath,
+    sees_system_packages,
+)
+from hatch_torch.layouts.shared.plan import SharedPlan
+from hatch_torch.model.needs import name_of
+from hatch_torch.project.checkout import Checkout
+from hatch_torch.project.settings import SYSTEM
+from hatch_torch.resolve import system_torch
+from hatch_torch.resolve.graph.types import Dependency
+from hatch_torch.resolve.system_torch import Limit, Verdict
+
+
+def decide(
+    checkout: Checkout,
+    plan: SharedPlan,
+    environment: Path | None,
+    interpreter: Callable[[], str] = base_interpreter,
+) -> Verdict:
+    """Say whether `environment` keeps the system's torch. With none in sight, nothing is run.
+
+    `interpreter` finds the one that the environment is made from, if that is not our own.
+    """
+    settings, pythonpath = checkout.settings, os.environ.get("PYTHONPATH")
+    inherits = on_pythonpath(pythonpath) or (environment and sees_system_packages(environment))
+    if not system_torch.is_considered(settings, checkout.machine, inherits=bool(inherits)):
+        return Verdict()
+    found = SystemTorch.seen_by(interpreter())
+    if found and environment and not found.is_outside(environment):
+        if settings.backend == SYSTEM:
+            raise HatchTorchError(
+                f"uv would remove {found}, since it is syncing that very environment. Let it "
+                "make a .venv, or add `--no-install-package torch --inexact`."
+            )
+        return Verdict()
+    return system_torch.decide(
+        found, settings, checkout.machine, lambda: _limits(checkout, plan), pythonpath
+    )
+
+
+def _limits(checkout: Checkout, plan: SharedPlan) -> list[Limit]:
+    """Return all that the lock requires of the stack. The specifiers are in the plan."""
+    lock, slot = checkout.lock, checkout.slot
+    members = [member.name for member in checkout.project.family]
+    locked = {p for way in lock.selections(members) for p in lock.walk(way.edges, slot)}
+    graph = {p.name: Dependency(p.name, Version(p.version)) for p in locked if p.registry}
+
+    limits = system_torch.limits_of_needs(checkout.needs, checkout.machine)
+    limits += system_torch.limits_of_graph(graph, checkout.machine)
+    names = {package.name for package in locked}
+    for line in plan.held_by:
+        who, _, requirement = line.rpartition(" requires ")
+        if name_of(who) in names and who != "the project":
+            name = name_of(requirement)
+            limits.append(Limit(who, name, requirement.removeprefix(name)))
+    # One build must bring them all, so a locked companion cannot go beside the system's torch.
+    if checkout.settings.backend != SYSTEM:
+        forwarded = sorted(plan.names & names)
+        limits += [Limit("the lock", name, must_be_there=True) for name in forwarded]
+    return limits

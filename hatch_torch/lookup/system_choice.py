@@ -1,0 +1,54 @@
+"""What `explain` says of a torch that is already there."""
+
+from __future__ import annotations
+
+import os
+from functools import partial
+from typing import TYPE_CHECKING
+
+from hatch_torch.base.venv_path import project_environment
+from hatch_torch.environment.environment import Environment
+from hatch_torch.environment.system_torch import SystemTorch
+from hatch_torch.model.machine import Machine
+from hatch_torch.model.versions import typed_specifier
+from hatch_torch.project.layout import Layout
+from hatch_torch.project.python import project_base_interpreter
+from hatch_torch.project.settings import SYSTEM, Settings
+from hatch_torch.resolve import system_torch
+from hatch_torch.resolve.system_torch import Limit, Verdict
+
+if TYPE_CHECKING:
+    from hatch_torch.project.checkout import Checkout
+
+
+def for_an_environment(
+    environment: Environment, settings: Settings, machine: Machine, limits: list[Limit]
+) -> Verdict:
+    """Say whether `install` would keep a torch from outside the environment."""
+    found = system_torch.find(environment, settings, machine)
+    if found is None and "torch" in environment.packages:
+        return Verdict()
+    return system_torch.decide(
+        found, settings, machine, lambda: limits, os.environ.get("PYTHONPATH")
+    )
+
+
+def typed_limits(torch: str | None) -> list[Limit]:
+    """Return the limit that a specifier on the command line sets."""
+    return [Limit("the request", "torch", typed_specifier(torch or ""))]
+
+
+def for_a_project(checkout: Checkout) -> Verdict:
+    """Say whether a sync would keep it. Under the hook alone only pip can, so it must be asked."""
+    from hatch_torch.layouts.shared import system
+    from hatch_torch.layouts.shared.plan import read_plan
+
+    project, settings, machine = checkout.project, checkout.settings, checkout.machine
+    interpreter = partial(project_base_interpreter, project)
+    if project.layout is Layout.SHARED_LOCK and (plan := read_plan(project.root)):
+        return system.decide(checkout, plan, project_environment(project.root), interpreter)
+    if settings.backend != SYSTEM:
+        return Verdict()
+    found = SystemTorch.seen_by(interpreter())
+    limits = system_torch.limits_of_needs(checkout.needs, machine)
+    return system_torch.decide(found, settings, machine, lambda: limits, None)

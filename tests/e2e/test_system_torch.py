@@ -1,0 +1,210 @@
+"""A torch that is already there is kept if it will do, and is never kept unasked if not."""
+
+# ruff: noqa: F401, F811 (the imported names are fixtures)
+
+import json
+import os
+import shutil
+import sys
+import sysconfig
+import zipfile
+from io import BytesIO
+from pathlib import Path
+
+import pytest
+
+from support.installing import install, torch_like, without_uv
+from support.sandbox import HOOK_ONLY, PYTHON
+from support.teams import adopted_files, index, team
+from support.wheels import StandIn
+
+pytestmark = pytest.mark.xdist_group("system-torch")
+
+VENDORS = "2.13.0a0+abc.nv26.10"
+VISION = StandIn(
+    "torchvision",
+    "0.28.0a0+abc",
+    requires=(f"torch=={VENDORS}", "their-pillow"),
+    files={"torchvision/__init__.py": "import their_pillow\n"},
+)
+PILLOW = StandIn("their-pillow", "1.0", files={"their_pillow.py": ""})
+UNRELATED = StandIn("unrelated", "1.0", files={"unrelated.py": ""})
+NGC = (torch_like(VENDORS, cuda="13.0"), VISION, PILLOW, UNRELATED)
+
+
+def unpack(site, dists):
+    for dist in dists:
+        zipfile.ZipFile(BytesIO(dist.content)).extractall(site)
+    return site
+
+
+def load_module(box, dists=NGC):
+    """Put packages on PYTHONPATH, as a cluster's module does."""
+    box.env["PYTHONPATH"] = str(unpack(box.root.parent / "module", dists))
+    return box.env["PYTHONPATH"]
+
+
+def system_python(box, dists=NGC):
+    """Give the box an interpreter with packages of its own, as a container has."""
+    prefix, library = box.root.parent / "system", Path(sysconfig.get_path("stdlib"))
+    own = prefix / "lib" / library.name
+    (own / "site-packages").mkdir(parents=True)
+    for entry in [*library.iterdir(), *Path(sys.base_prefix, "lib").glob("libpython*")]:
+        if entry.name not in ("site-packages", "EXTERNALLY-MANAGED", "sitecustomize.py"):
+            ((own if entry.parent == library else own.parent) / entry.name).symlink_to(entry)
+    python = prefix / "bin" / f"python{PYTHON}"
+    python.parent.mkdir()
+    shutil.copy(os.path.realpath(sys.executable), python)
+    box.env["UV_PYTHON"] = str(python)
+    site = box.run(python, "-c", "import sysconfig; print(sysconfig.get_path('platlib'))").stdout
+    assert site.startswith(str(prefix))
+    unpack(site.strip(), dists)
+    return python
+
+
+def imported(box, module="torch", **options):
+    code = f"import {module}, torch; print(torch.__version__)"
+    return box.run(box.root / ".venv/bin/python", "-c", code, **options).stdout.strip()
+
+
+def downloads(box):
+    requests = [*box.index.requests, *box.default.requests]
+    return [r for r in requests if "/torch-" in r and r.endswith(".whl")]
+
+
+def forget_requests(box):
+    box.index.forget()
+    box.default.forget()
+
+
+def test_a_sync_keeps_an_inherited_torch_and_leaves_the_lock_alone(team):
+    system_python(team.on("rtx3090"))
+    team.uv("venv", "--system-site-packages")
+    forget_requests(team)
+    assert "Keeping the system's torch" in team.uv("sync", "--locked").stderr
+    assert imported(team, "torchvision") == VENDORS
+    assert team.index.requests == [] and team.git("status", "--porcelain") == ""
+    team.assert_idle()
+
+    assert "It is the system's, from" in team.verify("--static")["build"]["detail"]
+    explained = json.loads(team.ht("explain", "--json").stdout)
+    assert (explained["index"], explained["torch"]) == ("system", "2.13.0")
+    team.uv("run", "python", "-c", "import hatch_torch")
+
+
+def test_the_backend_system_brings_only_torch_into_an_isolated_environment(team):
+    system_python(team.on("rtx3090"))
+    team.uv("sync")
+    assert "+cu" in imported(team)
+
+    team.ht("use", "system")
+    team.ht("sync")
+    assert imported(team, "torchvision") == VENDORS
+    imported(team, "unrelated", status=1)
+    assert "It is the system's, from" in team.verify("--static")["build"]["detail"]
+    assert team.git("status", "--porcelain") == ""
+
+    team.ht("use", "auto")
+    team.uv("sync")
+    assert "+cu" in imported(team)
+
+
+def test_a_jetson_gets_its_own_torch_unasked(team):
+    system_python(team.on("jetson-orin"))
+    team.ht("sync")
+    assert imported(team, "torchvision") == VENDORS
+    team.uv("add", "tqdm")
+    assert team.ht("run", "python", "-c", "import torch").returncode == 0
+
+
+def test_the_backend_system_fails_where_there_is_no_torch(team):
+    system_python(team, ())
+    assert "has no torch" in team.uv("sync", status=None, HATCH_TORCH_BACKEND="system").stderr
+
+
+def test_a_sync_passes_over_a_torch_that_cannot_use_the_gpu(team):
+    system_python(team.on("rtx3090"), [torch_like("2.13.0+cpu"), VISION])
+    team.uv("venv", "--system-site-packages")
+    assert "cannot use GeForce RTX 3090" in team.uv("sync").stderr
+    assert "+cu" in imported(team)
+
+
+def test_a_sync_fails_if_a_torch_that_the_lock_rules_out_would_hide_the_right_one(team):
+    team.on("rtx3090").uv("add", "--no-sync", "pins-torch")
+    module = load_module(team)
+    error = team.uv("sync", status=None).stderr
+    assert "pins-torch 1.0 requires torch==2.12.1" in error and f"{module} off PYTHONPATH" in error
+
+
+@pytest.mark.parametrize("way", ["module", "system-site-packages", "asked", "container"])
+def test_pip_keeps_it(box, way):
+    box.on("rtx3090").project(["torch>=2.13", "needs-vision"], init=HOOK_ONLY)
+    python = box.root / ".venv/bin/python"
+    if way == "module":
+        box.venv()
+        load_module(box)
+    elif way == "container":
+        python = system_python(box)
+    else:
+        options = [] if way == "asked" else ["--system-site-packages"]
+        box.run(system_python(box), "-m", "venv", "--without-pip", *options, ".venv")
+    forget_requests(box)
+    backend = "system" if way == "asked" else None
+    command = [sys.executable, "-m", "pip", "--python", python, "install", "."]
+    box.run(*command, HATCH_TORCH_BACKEND=backend)
+    code = "import demo, torchvision, torch; print(torch.__version__)"
+    assert box.run(python, "-c", code).stdout.strip() == VENDORS
+    assert box.index.requests == [] and downloads(box) == []
+
+
+def test_uv_with_the_hook_alone_names_the_way_to_the_backend_system(box):
+    box.project(init=HOOK_ONLY)
+    assert "--shared-lock" in box.uv("sync", status=None, HATCH_TORCH_BACKEND="system").stderr
+
+
+@pytest.mark.parametrize("installer", ["uv", "pip"])
+def test_install_resolves_other_packages_around_it(box, installer):
+    box.default.pages["simple"] += [
+        StandIn("accelerate", "0.0.1"),
+        StandIn("accelerate", "1.16.0", requires=("torch>=2.13", "numpy", "tqdm")),
+    ]
+    box.on("rtx3090").venv()
+    if installer == "pip":
+        without_uv(box)
+    load_module(box, [*NGC, StandIn("numpy", "1.26.4")])
+    assert "inherited through PYTHONPATH" in install(box, "accelerate").stderr
+    assert box.installed["accelerate"] == "1.16.0" and "tqdm" in box.installed
+    assert "numpy" not in box.installed and imported(box) == VENDORS
+    assert box.index.requests == [] and downloads(box) == []
+    assert "from the system" in box.ht("explain").stdout
+
+
+def test_install_takes_a_jetsons_torch_into_an_isolated_environment(box):
+    box.run(system_python(box.on("jetson-orin")), "-m", "venv", "--without-pip", ".venv")
+    install(box, "needs-vision")
+    assert imported(box, "torchvision") == VENDORS
+    assert "nothing to install" in install(box, "needs-vision").stderr
+
+
+@pytest.mark.parametrize(
+    ("code", "why"),
+    [
+        ("raise OSError('libcudnn.so.9 is missing')", "fails at import"),
+        ("class _C: _cuda_getArchFlags = lambda: 'sm_90 sm_100'", "has no code for"),
+    ],
+)
+def test_install_passes_over_a_vendors_torch_that_does_not_run(box, code, why):
+    torch = torch_like(VENDORS, cuda="13.0")
+    torch.files["torch/__init__.py"] = code
+    python = system_python(box.on("rtx3090"), [torch])
+    box.run(python, "-m", "venv", "--without-pip", "--system-site-packages", ".venv")
+    assert why in install(box, "torch").stderr
+    assert "+cu" in imported(box)
+
+
+def test_pip_outside_a_virtual_environment_does_not_remove_a_modules_torch(box):
+    box.on("rtx3090").project(["torch>=2.13"], init=HOOK_ONLY)
+    python, module = system_python(box, ()), load_module(box)
+    forget_requests(box)
+    box.run(sys.executable, "-m", "pip", "--python", python, "install", ".")
+    assert Path(module, "torch", "version.py").is_file() and downloads(box) == []
