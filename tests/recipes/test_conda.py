@@ -56,9 +56,17 @@ def test_a_companion_of_condas_torch_is_left_to_conda(box, myenv):
     assert "tqdm" in versions(myenv)
 
 
-@pytest.mark.parametrize(("machine", "build"), [("gtx1080", "cuda129"), ("rtx3090", "cuda130")])
-def test_fix_has_conda_install_a_cuda_that_the_card_runs(box, myenv, machine, build):
-    activated(box.on(machine), "micromamba install --yes 'pytorch=*=cpu*'")
+@pytest.mark.parametrize(
+    ("machine", "before", "build"),
+    [
+        ("gtx1080", "cpu", "cuda129"),
+        ("rtx3090", "cpu", "cuda130"),
+        ("rtx3090-driver550", "cuda130", "cuda129"),
+        ("gtx1080", "cuda130", "cuda129"),
+    ],
+)
+def test_fix_has_conda_install_a_cuda_that_the_card_runs(box, myenv, machine, before, build):
+    activated(box.on(machine), f"micromamba install --yes 'pytorch=*={before}*'")
     result = activated(box, "verify-torch --fix --yes", status=1)  # a stand-in cannot compute
     (installed,) = condas_builds(myenv, "pytorch")
     assert build in installed, result.output

@@ -74,3 +74,13 @@ def test_the_workflows_steps(locked):
     assert "GPU" in runner.run("bash", "-ec", check, status=1).stdout
     runner.on("gtx1080").run("bash", "-ec", sync)
     assert runner.torch == FOR_THE_CARD
+
+
+def test_the_workflow_catches_a_bot_that_leaves_out_the_folder(locked):
+    locked.commit().uv("add", "--no-sync", "torch<2.13")
+    locked.git("commit", "-qm", "An update", "pyproject.toml", "uv.lock")
+    runner, (sync, _) = locked.clone("runner"), steps("cpu")
+    assert "commit both" in runner.run("bash", "-ec", sync, status=None).stderr
+    runner.ht("sync")
+    runner.run("bash", "-ec", sync)
+    assert runner.torch == "2.12.1+cu126"

@@ -9,14 +9,16 @@ from urllib.parse import urlsplit
 from support.sandbox import PYTHON
 from support.server import Server, send
 
+_CARDS = {"12.9": "sm_50 sm_60 sm_70 sm_75 sm_80 sm_120", "13.0": "sm_75 sm_80 sm_120"}
 
-def _python_package(name, version, **facts):
+
+def _python_package(name, version, cuda=None):
     site = f"lib/python{PYTHON}/site-packages"
     info = f"{site}/{name}-{version}.dist-info"
-    values = "".join(f"{key} = {value!r}\n" for key, value in facts.items())
     return {
-        f"{site}/{name}/__init__.py": f"__version__ = {version!r}\n",
-        f"{site}/{name}/version.py": f"__version__ = {version!r}\n{values}",
+        f"{site}/{name}/__init__.py": f"from . import _C\n__version__ = {version!r}\n",
+        f"{site}/{name}/_C.py": f"def _cuda_getArchFlags(): return {_CARDS.get(cuda)!r}\n",
+        f"{site}/{name}/version.py": f"__version__ = {version!r}\ncuda = {cuda!r}\n",
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
         f"{info}/INSTALLER": "conda",
         f"{info}/RECORD": "",
@@ -25,8 +27,8 @@ def _python_package(name, version, **facts):
 
 def _packages():
     """Yield the name, version, build, requirements and files of each package."""
-    yield "pytorch", "2.12.1", "cpu_mkl_100", [], _python_package("torch", "2.12.1", cuda=None)
-    for number, cuda in enumerate(("12.9", "13.0"), start=2):
+    yield "pytorch", "2.12.1", "cpu_mkl_100", [], _python_package("torch", "2.12.1")
+    for number, cuda in enumerate(_CARDS, start=2):
         build, needs = f"cuda{cuda.replace('.', '')}_mkl_{number}00", [f"cuda-version {cuda}.*"]
         yield "cuda-version", cuda, "h0_0", [], {f"share/cuda-{cuda}": ""}
         yield "pytorch", "2.12.1", build, needs, _python_package("torch", "2.12.1", cuda=cuda)
