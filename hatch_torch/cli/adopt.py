@@ -48,7 +48,9 @@ def init(args: Namespace) -> int:
     if not args.dry_run:
         changes.keep_a_way_back(first_time=is_first)
         changes.apply()
-        if "uv.lock" in names and uv_on_hand() and not args.offline:  # it holds only versions now
+        # It holds only versions now, or has the default index's torch for --frozen to install.
+        is_stale = "uv.lock" in names or (is_new and layout is Layout.SHARED_LOCK)
+        if is_stale and project.lock_path.is_file() and uv_on_hand() and not args.offline:
             status = Uv.find().call(["lock", "--quiet", f"--project={project.root}"])
     _show(changes, dry_run=args.dry_run, done=f"Wrote the {layout} layout to {', '.join(names)}.")
     return status

@@ -194,6 +194,11 @@ class Lockfile:
     def __contains__(self, name: str) -> bool:
         return name in self._by_name
 
+    @property
+    def names(self) -> set[str]:
+        """The name of every locked package."""
+        return set(self._by_name)
+
     def named(self, name: str) -> list[LockedPackage]:
         """Return every locked version of a package."""
         return self._by_name.get(name, [])

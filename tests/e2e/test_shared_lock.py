@@ -135,8 +135,16 @@ def test_a_commit_of_only_half_the_change_stops_the_sync(team, committed):
     for flag in ("--frozen", "--locked"):
         mate.uv("sync", flag, status=None)
         assert (mate.torch, mate.files()) == (None, before)
-    assert imported(mate) == "2.12.1+cpu"
-    assert mate.files() == team.files()
+    mate.ht("sync")
+    assert imported(mate, "--locked") == "2.12.1+cpu"
+    assert mate.read("uv.lock") == team.read("uv.lock")
+
+
+def assert_all_is_as_it_was(team):
+    if sys.version_info < (3, 11):  # that lock has two releases, and the one in between had one
+        assert "Run the command again" in team.uv("sync", status=None).stderr
+    assert imported(team) == BUILDS["cpu"]
+    assert team.git("status", "--porcelain") == ""
 
 
 @pytest.mark.main_job
@@ -145,20 +153,18 @@ def test_a_failed_add_or_a_restored_lock_moves_nothing(team):
     team.uv("add", "pins-torch", "no-such-package", status=None)
     assert team.git("status", "--porcelain") == ""
 
-    unbuildable = StandIn("unbuildable", "1", "cp27-cp27m-win32", ("torch==2.12.1",))
-    team.default.pages["simple"].append(unbuildable)
+    uninstallable = StandIn("only-for-windows", "1", "py3-none-win32", ("torch==2.12.1",))
+    team.default.pages["simple"].append(uninstallable)
     try:
-        team.uv("add", "unbuildable", status=None)
+        team.uv("add", "only-for-windows", status=None)
     finally:
         team.default.pages["simple"].pop()
-    assert imported(team) == BUILDS["cpu"]
-    assert team.git("status", "--porcelain") == ""
+    assert_all_is_as_it_was(team)
 
     team.uv("add", "pins-torch")
     assert team.torch == "2.12.1+cpu"
     team.git("checkout", "pyproject.toml", "uv.lock")
-    assert imported(team) == BUILDS["cpu"]
-    assert team.git("status", "--porcelain") == ""
+    assert_all_is_as_it_was(team)
 
 
 @pytest.mark.parametrize("needed", ["six", "pins-torch"])

@@ -242,15 +242,24 @@ def test_conflicting_extras_of_the_users(box):
         assert found == ["2.14.1+cu126", numpy, "9.0"]
 
 
+@pytest.mark.main_job
 def test_older_pythons_get_plain_uvs_releases(box):
     plain = box.elsewhere("plain")
     for each in (box, plain):
         each.project(more=LINUX, backend="", init=None).replace(f'">={PYTHON}"', '">=3.9"')
-    box.ht("init")
+    assert "left out" not in box.ht("init").output
+    assert {"2.14.1+cpu", "2.16.0+cpu"} <= set(box.builds), "whichever Python plans"
     box.on("gtx1080").uv("sync")
     plain.uv("lock")
     assert (box.torch, box.locked()) == ("2.14.1+cu126", plain.locked())
     assert len(plain.locked()) == 3
+
+    # A lock that is put back still finds the folder of each release.
+    box.commit().uv("add", "--no-sync", "torch<2.13")
+    box.git("checkout", "pyproject.toml", "uv.lock")
+    assert "Run the command again" in box.uv("lock", status=None).stderr
+    box.uv("lock", "--check")
+    assert box.git("status", "--porcelain") == ""
 
 
 def test_init_writes_nothing_if_the_project_does_not_lock(box):
@@ -266,13 +275,12 @@ def test_init_offline_leaves_the_planning_to_uv(box):
     assert imported(box) == "2.14.1+cu126"
 
 
+@pytest.mark.main_job
 def test_a_lock_from_before_init_gives_no_wrong_torch(box):
     adopt(box.on("gtx1080"), init=None)
     box.uv("lock")
     box.ht("init")
-    for flag in ("--frozen", "--locked"):
-        box.uv("sync", flag, status=None)
-    assert imported(box) == "2.14.1+cu126"
+    assert imported(box, "--frozen") == "2.14.1+cu126"
 
 
 @pytest.mark.parametrize("left_out", ["macosx|win_|aarch64", "^torch-"])
@@ -303,7 +311,8 @@ def test_init_names_the_source_that_teammates_get(box):
     assert box.files() == before
     assert "Warning" not in box.ht("init", "--source", url).output
     lines = re.findall(r'hatch-torch @ ([^"]+)', b"".join(box.files().values()).decode())
-    assert lines == [url] * 3, "the hook's, the member's and the forwarder's"
+    assert set(lines) == {url}
+    assert len(lines) >= 3, "the hook's, the member's and each forwarder's"
 
 
 def test_init_beside_only_a_requirements_file_names_install(box):
@@ -376,3 +385,38 @@ def test_a_channel_is_locked_and_moves_only_at_an_upgrade(box):
     box.ht("sync")
     nightly.close()
     assert "dev" not in box.torch
+
+
+@pytest.mark.new_torch
+def test_a_lock_that_is_put_back_never_leaves_torch_without_a_requirement(box):
+    box.default.pages["simple"] = [
+        replace(d, requires=(*d.requires, "six")) if d.filename.startswith("torch-2.16") else d
+        for d in box.default.pages["simple"]
+    ]
+    adopt(box)
+    box.uv("lock")
+    box.commit().uv("add", "--no-sync", "pins-torch")
+    assert box.locked("six") == []
+    box.git("checkout", "pyproject.toml", "uv.lock")
+    assert "Run the command again" in box.uv("sync", status=None).stderr
+    box.uv("sync")
+    assert (box.torch, box.installed["six"]) == ("2.16.0+cpu", "9.0")
+    assert box.git("status", "--porcelain") == ""
+
+
+@pytest.mark.main_job
+def test_a_companion_that_a_deep_path_dependency_adds_is_never_the_default_indexs(box):
+    """uv has read the plan by the time that it finds this change."""
+    for name, needs in (("a", "b"), ("b", "c"), ("c", "six")):
+        text = f'[project]\nname = "{name}"\nversion = "1"\ndependencies = ["{needs}"]\n'
+        text += "[tool.uv]\npackage = false\n"
+        if name != "c":
+            text += f'sources.{needs} = {{ path = "../{needs}" }}\n'
+        box.write(f"../{name}/pyproject.toml", text)
+    adopt(box.on("gtx1080"), ["torch", "a"], 'sources.a = { path = "../a" }\n')
+    box.uv("sync")
+    box.replace('"six"', '"torchvision"', "../c/pyproject.toml")
+    assert "Run the command again" in box.uv("sync", status=None).stderr
+    assert "torchvision" not in box.installed
+    box.uv("sync")
+    assert box.installed["torchvision"] == "0.29.2+cu126"

@@ -141,7 +141,7 @@ def test_real_packages(ours, packages):
     plain = ours.elsewhere("plain")
     for box in (ours, plain):
         box.project(packages.split(), backend="", init=None).replace(">=3.11", ">=3.11,<3.13")
-    ours.ht("init")
+    assert "left out" not in ours.ht("init").output
     for box in (ours, plain):
         box.uv("lock")
     assert_like_plain_uv(ours, plain)

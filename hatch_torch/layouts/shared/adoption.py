@@ -62,7 +62,8 @@ def add(changes: Changes, adoption: Adoption) -> None:
         planned = _plan_and_prove(planner, steps_back=not adoption.is_an_upgrade)
         changes.notes += [*planned.stepped_back, *planned.errors]
         changes.outlook += _outlook(planned.plan, planner.refusal)
-    for name, text in plan_files.differences(root, replan.all_files(planned, requirement)).items():
+    texts = replan.all_files(planned, requirement, adoption.keep)
+    for name, text in plan_files.differences(root, texts).items():
         changes.write(name, text)
     changes.outlook.append(f"Next: `uv sync`, then `uv run verify-torch`. Commit {FOLDER}/ too.")
 

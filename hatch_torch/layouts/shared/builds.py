@@ -11,7 +11,6 @@ from typing import Any
 from hatch_torch.base import files
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.toml_text import render, render_tables
-from hatch_torch.catalog.builds import newest_python
 from hatch_torch.layouts.shared.devices import is_device_package
 from hatch_torch.layouts.shared.plan import BUILDS_FOLDER
 from hatch_torch.layouts.shared.plan_files import SIGNATURE
@@ -20,6 +19,7 @@ from hatch_torch.layouts.shared.side_project import relocated, write_side_projec
 from hatch_torch.layouts.shared.usage import Span
 from hatch_torch.model import markers
 from hatch_torch.model.needs import name_of
+from hatch_torch.project.origin import OLDEST_PYTHON
 from hatch_torch.project.project import Project
 from hatch_torch.resolve.graph.by_uv import lock_scratch
 from hatch_torch.uv.arguments import Effect, UvArguments
@@ -34,12 +34,9 @@ def pyproject_text(
     pins = sorted(pins)
     indexes = sorted({pin.source for pin in pins if pin.source})
     names = {index: f"hatch-torch-{number}" for number, index in enumerate(indexes)}
-    python = f">=3.{min(span.oldest for span in spans)}"
-    if (newest := max(span.newest for span in spans)) < newest_python():
-        python += f",<3.{newest + 1}"
     uv: dict[str, Any] = {
         "package": False,
-        "environments": sorted({markers.of_platform(span.platform) for span in spans}),
+        "environments": sorted({_marker(span, project) for span in spans}),
         "exclude-dependencies": sorted(
             {*supplied, *(project.get("tool", "uv", "exclude-dependencies") or [])}, key=str
         ),
@@ -55,13 +52,19 @@ def pyproject_text(
         "project": {
             "name": "torch-auto-build",
             "version": "0",
-            "requires-python": python,
+            # The whole range, since uv locks only with an interpreter that is in it.
+            "requires-python": project.requires_python or f">={OLDEST_PYTHON}",
             "dependencies": [pin.requirement for pin in pins],
         },
         "tool.uv": uv,
         "tool.uv.sources": {pin.name: {"index": names[pin.source]} for pin in pins if pin.source},
     }
     return render_tables(f"{SIGNATURE} uv's commands write it anew, so do not edit it.", tables)
+
+
+def _marker(span: Span, project: Project) -> str:
+    pythons = markers.of_pythons(span.oldest, span.newest, project.pythons)
+    return markers.all_of(markers.of_platform(span.platform), pythons)
 
 
 def written_lock(root: Path, name: str) -> str | None:

@@ -79,7 +79,7 @@ def build_wheel(source: Path, output: str) -> str:
             packages[0].name,
             place / recipe.name,
             recipe,
-            supplied={package.name for package in checkout.lock.packages},
+            supplied=checkout.lock.names,
             record=decision if name == "torch" else None,
         )
         return wheel.build(contents, output)

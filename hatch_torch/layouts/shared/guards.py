@@ -12,6 +12,7 @@ from hatch_torch.project import forwarders
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.uv.arguments import UvArguments
 from hatch_torch.uv.build_kind import uv_cache_around
+from hatch_torch.uv.lockfile import Lockfile
 
 
 def check_installer(source: Path, output: str, arguments: UvArguments) -> None:
@@ -34,6 +35,7 @@ def current_plan(checkout: Checkout) -> SharedPlan:
         )
     if not plan.forwarders:
         return plan
+    _check_forwarders_are_locked(plan, checkout.lock)
     if plan.settings != settings_digest(checkout.project):
         raise HatchTorchError(f"hatch-torch's settings have changed since the last lock. {MEND}")
     if checkout.settings.index_url not in (None, plan.index):
@@ -46,3 +48,14 @@ def current_plan(checkout: Checkout) -> SharedPlan:
     if plan_files.our_requirement(forwarder) != plan_files.our_requirement(root / MEMBER_FILE):
         raise HatchTorchError(f"{folder} names two sources of hatch-torch. {MEND}")
     return plan
+
+
+def _check_forwarders_are_locked(plan: SharedPlan, lock: Lockfile) -> None:
+    """uv keeps the sources that it read while it checked the lock, though the plan then changed."""
+    locked = {package.source.get("directory") for package in lock.packages}
+    for forwarder in plan.forwarders:
+        if f"{forwarders.FOLDER}/{forwarder.folder}" not in locked:
+            raise HatchTorchError(
+                f"uv.lock does not take {forwarder.name} from {forwarders.FOLDER}/ yet. "
+                "Run the command again."
+            )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +72,15 @@ def our_requirement(pyproject: Path) -> str:
 def plan_files(plan: SharedPlan, requirement: str, *, static: bool = False) -> dict[str, str]:
     """Return the plan's package and the forwarders. With `static`, uv can lock them unbuilt."""
     texts = {PLAN_FILE: _plan_text(plan)}
-    for forwarder in plan.forwarders:
+    return texts | forwarder_files(plan.forwarders, plan, requirement, static=static)
+
+
+def forwarder_files(
+    forwarders: Iterable[Forwarder], plan: SharedPlan, requirement: str, *, static: bool = False
+) -> dict[str, str]:
+    """Return the files of these forwarders, by their paths."""
+    texts = {}
+    for forwarder in forwarders:
         place = f"{FOLDER}/{forwarder.folder}"
         texts[f"{place}/pyproject.toml"] = _forwarder_text(forwarder, plan, requirement, static)
         texts[f"{place}/{_BACKEND}.py"] = _backend_text()

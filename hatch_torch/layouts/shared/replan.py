@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from hatch_torch.base import locking, terminal
+from hatch_torch.base import files, locking, terminal
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.base.python import running_python
 from hatch_torch.layouts.shared import plan_files, store
-from hatch_torch.layouts.shared.plan import MEMBER_FILE, SharedPlan
+from hatch_torch.layouts.shared.plan import MEMBER_FILE, Forwarder, SharedPlan, read_plan
 from hatch_torch.layouts.shared.planner import Planned, Planner
 from hatch_torch.layouts.shared.usage import Usage
-from hatch_torch.project import folder
+from hatch_torch.project import folder, forwarders
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.forwarders import FOLDER
 from hatch_torch.project.project import Project
 from hatch_torch.project.remembered import read_use, remember
 from hatch_torch.resolve.graph.types import Unresolved
 from hatch_torch.uv.arguments import UvArguments
+from hatch_torch.uv.lockfile import Lockfile
 
 
 def while_uv_resolves(root: Path) -> None:
@@ -32,6 +33,8 @@ def while_uv_resolves(root: Path) -> None:
     arguments, project = UvArguments.of_this_build(), Project(root)
     checkout = Checkout(project, project.settings(offline=arguments.offline), running_python())
     planner = Planner(checkout, arguments)
+    if arguments.has("--no-sources"):  # which would send vendors' names to the default index
+        raise HatchTorchError("A shared lock needs its sources. Leave out --no-sources.")
     with _as_uvs_own_error():
         if not arguments.may_write_lock:
             _check_releases(planner)
@@ -39,6 +42,24 @@ def while_uv_resolves(root: Path) -> None:
         notes = replan(planner)
     if not arguments.has("--quiet"):
         terminal.tell(notes)
+    _check_uv_has_read_nothing_stale(planner)
+
+
+def _check_uv_has_read_nothing_stale(planner: Planner) -> None:
+    """Stop uv if the folder was out of step with uv.lock, and its forwarders have now changed.
+
+    uv reads them to check the lock, and would resolve with what it read then.
+    """
+    earlier, now = planner.earlier, read_plan(planner.project.root)
+    locked = forwarders.locked_plan_version(planner.checkout.lock)
+    if not earlier or not now or locked in (None, earlier.version):
+        return
+    before, after = ([f._replace(release="") for f in plan.forwarders] for plan in (earlier, now))
+    if before != after:
+        raise HatchTorchError(
+            f"{FOLDER}/ did not match uv.lock, as after a failed `uv add`, and has been written "
+            "anew. Run the command again."
+        )
 
 
 @contextlib.contextmanager
@@ -74,7 +95,10 @@ def replan(planner: Planner) -> list[str]:
         if arguments.subcommand == "add" and will_install_torch and planner.refusal:
             raise planner.refusal  # now, since uv would restore its own files and not ours
         requirement = plan_files.our_requirement(root / MEMBER_FILE)
-        plan_files.write(root, plan_files.differences(root, all_files(planned, requirement)))
+        # After `uv remove`, a package should leave no trace.
+        lock = None if arguments.subcommand == "remove" else checkout.lock
+        texts = all_files(planned, requirement, lock)
+        plan_files.write(root, plan_files.differences(root, texts))
 
     earlier = planner.earlier or SharedPlan()
     if arguments.subcommand in ("remove", "sync") and will_sync:
@@ -86,10 +110,27 @@ def replan(planner: Planner) -> list[str]:
     return [*filter(None, fell_back), *planned.stepped_back, *planned.errors, *news]
 
 
-def all_files(planned: Planned, requirement: str) -> dict[str, str]:
-    """Return all that the folder should hold."""
-    member = plan_files.member_files(requirement)
-    return member | planned.build_files | plan_files.plan_files(planned.plan, requirement)
+def all_files(planned: Planned, requirement: str, lock: Lockfile | None) -> dict[str, str]:
+    """Return all that the folder should hold.
+
+    That includes each forwarder that only `lock` still names, until the next plan. uv cannot read
+    a lock whose folders are gone, and goes back to this one if `uv add` fails.
+    """
+    texts = plan_files.member_files(requirement) | planned.build_files
+    if lock:
+        earlier = plan_files.forwarder_files(_named_by(lock), planned.plan, requirement)
+        for name, bare in earlier.items():
+            path = lock.path.parent / name
+            texts[name] = files.read_text(path).replace("\r\n", "\n") if path.is_file() else bare
+    return texts | plan_files.plan_files(planned.plan, requirement)
+
+
+def _named_by(lock: Lockfile) -> Iterator[Forwarder]:
+    """Yield the forwarders that a lock names, without their requirements."""
+    for package in filter(forwarders.is_a_forwarder, lock.packages):
+        name = PurePosixPath(package.source["directory"]).name
+        release = forwarders.locked_release(package, lock) or "0"
+        yield Forwarder(package.name, release, name, "", [])
 
 
 def left_out(plan: SharedPlan, earlier: SharedPlan) -> list[str]:
