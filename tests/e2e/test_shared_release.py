@@ -416,7 +416,7 @@ def test_a_companion_that_a_deep_path_dependency_adds_is_never_the_default_index
     adopt(box.on("gtx1080"), ["torch", "a"], 'sources.a = { path = "../a" }\n')
     box.uv("sync")
     box.replace('"six"', '"torchvision"', "../c/pyproject.toml")
-    assert "Run the command again" in box.uv("sync", status=None).stderr
+    assert "hatch-torch: uv.lock" in box.uv("sync", status=None).stderr
     assert "torchvision" not in box.installed
     box.uv("sync")
     assert box.installed["torchvision"] == "0.29.2+cu126"
