@@ -1,1 +1,1 @@
-"""`verify-torch`: checking an environment, and changing nothing."""
+"""The checks behind `verify-torch`. They examine an environment and never change it."""

@@ -54,16 +54,19 @@ _RUNTIMES = {
 
 
 class Blame(NamedTuple):
+    """The cause of a failed step, and what to do about it."""
+
     cause: str
     advice: Advice
     line: str = ""  # of the error, which bears it out
 
     def as_finding(self, name: str, subject: str) -> Finding:
+        """Return a failure of the check `name`. `subject` says what failed."""
         return Finding(name, "fail", f"{subject}. {self.cause}", self.advice).quoting(self.line)
 
 
 def blame_outside(facts: Facts, step: Step) -> Blame | None:
-    """Find a cause that no install can mend: the interpreter, or a folder on PYTHONPATH."""
+    """Find a cause that no install can repair: the interpreter, or a folder on PYTHONPATH."""
     for raised in exceptions_in(step):
         failure = _Failure(facts, raised)
         if blame := failure.on_pythonpath() or failure.on_the_interpreter():
@@ -128,7 +131,10 @@ def blame_owner(facts: Facts, step: Step, *, on_a_gpu: bool) -> Blame | None:
 
 
 def _blame_the_runtime(facts: Facts) -> Blame:
-    """torch has imported by now, so what fails only on a GPU fails beneath it."""
+    """Blame the GPU's driver or libraries.
+
+    torch has imported by now, so an error that happens only on a GPU comes from beneath it.
+    """
     runtime = _RUNTIMES.get(facts.torch.device if facts.torch else "", _RUNTIMES["mps"])
     step = "Restart the machine. If the error stays, update the driver, or try another torch."
     if names := variables.suspects(facts.system.env):
@@ -146,7 +152,10 @@ def _blame_fault(fault: Fault) -> Blame:
 
 
 class _Failure:
-    """One exception, and the owners of the code that it passed through."""
+    """One exception, and the owners of the code that it passed through.
+
+    Each `on_` method tests one explanation, and returns None if it does not apply.
+    """
 
     def __init__(self, facts: Facts, raised: Raised) -> None:
         self.facts, self.raised, self.environment = facts, raised, facts.environment
@@ -162,6 +171,7 @@ class _Failure:
         return list(filter(None, (find_file_owner(file, self.environment) for file in files)))
 
     def on_pythonpath(self) -> Blame | None:
+        """Blame a module or a library that was taken from a folder on PYTHONPATH."""
         torch = self.facts.torch
         suspects = [self.provider, *self._owners(self.raised.libraries), self.running]
         for owner in filter(None, suspects):
@@ -175,6 +185,7 @@ class _Failure:
         return None
 
     def on_the_interpreter(self) -> Blame | None:
+        """Blame Python itself, if a standard module is missing or does not load."""
         raised, module = self.raised, (self.raised.lacked_module or "").partition(".")[0]
         if module in _DROPPED_IN and numbers(self.environment.python) >= _DROPPED_IN[module]:
             return self._for_another_python(module)
@@ -203,6 +214,7 @@ class _Failure:
         return Blame(cause, Advice(f"{step}, or update Python to its newest patch release."))
 
     def on_a_module(self) -> Blame | None:
+        """Explain why a module was not found."""
         module, user = self.raised.lacked_module, self.running
         if not module or not user:
             return None
@@ -221,6 +233,7 @@ class _Failure:
         return Blame(f"{user} imports {top}, and no package here has it.", Advice(step))
 
     def on_a_name(self) -> Blame | None:
+        """Explain why a module lacks a name that the code asked for."""
         lacked, user = self.raised.lacked_name, self.running
         if not lacked or not user:
             return None
@@ -231,7 +244,10 @@ class _Failure:
         return self._left_over(lacked.module.partition(".")[0])
 
     def _left_over(self, module: str) -> Blame | None:
-        """An uninstall can leave a bare folder, which then imports as an empty module."""
+        """Blame a package that has lost its files, or a folder that an uninstall left behind.
+
+        Such a folder imports as an empty module.
+        """
         for package in self.environment.packages.values():
             if package.provides(module):
                 return self._damaged(package, f"{package} has lost some of its modules.")
@@ -242,7 +258,7 @@ class _Failure:
         return None
 
     def _lacks_part(self, part: str, user: Owner, provider: Owner) -> Blame | None:
-        """`user` wanted a module or a name that the installed `provider` does not have."""
+        """Explain why the installed `provider` lacks the module or name that `user` wanted."""
         package, torch = provider.package, self.facts.torch
         if not package:
             cause = f"{provider} belongs to no installed package, and lacks {part}."
@@ -275,6 +291,7 @@ class _Failure:
         return _blame_fault(self.facts.inventory.damage(package, detail))
 
     def on_a_library(self) -> Blame | None:
+        """Blame a missing shared library, if it is one that the system should supply."""
         library = self.raised.lacked_library
         if not library or library_names.is_of_the_stack(library) or _FROM_A_WHEEL.match(library):
             return None
@@ -288,7 +305,7 @@ class _Failure:
         return Blame(cause, Advice(f"Install the system package that has {library}."))
 
     def on_a_leftover(self) -> Blame | None:
-        """A file that an older release left behind, and that no reinstall removes."""
+        """Blame a file that an older release left behind, which no reinstall removes."""
         if not self.raised.is_of_an_import and self.raised.kind != "OSError":
             return None
         for owner in [*self._owners(self.raised.libraries), *filter(None, [self.running])]:
@@ -311,6 +328,7 @@ class _Failure:
         return None
 
     def on_a_changed_file(self) -> Blame | None:
+        """Blame the file that was running, if it differs from the one that was installed."""
         owner = self.running
         if owner and owner.package and owner.has_changed():
             file = owner.file.relative_to(owner.folder)
@@ -318,6 +336,7 @@ class _Failure:
         return None
 
     def on_a_request_to_the_system(self) -> Blame | None:
+        """Blame the operating system for any error that begins with an error number."""
         if not re.match(r"\[(Errno|WinError) ", self.raised.message):
             return None
         cause = f"The operating system turned down a request from {self.running or 'torch'}."
@@ -325,6 +344,7 @@ class _Failure:
         return Blame(cause, Advice(step))
 
     def on_the_system(self) -> Blame | None:
+        """Blame a system error that has specific advice, such as a full disk."""
         for number, step in _SYSTEM_STEPS.items():
             if os.strerror(number) in self.raised.message:
                 cause = f"The system refused {self.running or 'torch'}: {os.strerror(number)}."
@@ -358,7 +378,7 @@ class _Failure:
         return Blame(cause, Advice(f"Install a release of {caller.name} made for this torch."))
 
     def on_torchs_own_parts(self) -> Blame | None:
-        """A sound torch never lacks a name or a symbol of its own."""
+        """Blame a damaged install, since an intact torch never lacks its own names or symbols."""
         raised, owner = self.raised, self.running
         kinds = ("AttributeError", "NameError", "SyntaxError", "IndentationError")
         lacks_a_symbol = any(o.name == "torch" for o in self._owners(raised.libraries))

@@ -1,4 +1,4 @@
-"""The installed build: is it what this machine should have?"""
+"""Check that the installed build of torch is the right one for this machine."""
 
 from __future__ import annotations
 
@@ -33,6 +33,7 @@ _NO_GPU = Advice(
 
 
 def check(facts: Facts) -> list[Finding]:
+    """Check the build's kind, its GPU code, the install's record and the variables it needs."""
     torch, environment = facts.torch, facts.environment
     if torch is None:
         is_a_tools = environment.belongs_to_a_tool and environment.found_as is FoundAs.OWN
@@ -49,7 +50,7 @@ def check(facts: Facts) -> list[Finding]:
 
 
 def _as_build(facts: Facts, torch: Torch) -> Build | None:
-    """The catalog's row, with the architectures that the binary itself reports."""
+    """Return the catalog's entry for this torch, with the architectures that the binary reports."""
     machine = facts.machine
     known = list(builds_for(machine.platform, machine.python))
     if torch.release.major < 2:
@@ -68,6 +69,7 @@ def _as_build(facts: Facts, torch: Torch) -> Build | None:
 
 
 def _kind(facts: Facts, torch: Torch) -> Finding:
+    """Check that the build is for the requested backend and for this machine's kind of GPU."""
     target, asked, ideal = facts.target, facts.requirements.backend, facts.ideal
     kind = f"vendor {KINDS[torch.device]}" if torch.vendor else KINDS[torch.device]
     what = f"torch {torch.version} is a {kind} build"
@@ -98,6 +100,7 @@ def _kind(facts: Facts, torch: Torch) -> Finding:
 
 
 def _on_nvcc(facts: Facts, torch: Torch) -> str:
+    """Return a sentence on the CUDA toolkit, which warns if nvcc has another major version."""
     nvcc = find_nvcc(facts.system)
     version = version_of(nvcc, facts.system) if nvcc else ()
     if not version or version[0] == torch.cuda_major:
@@ -110,7 +113,7 @@ def _on_nvcc(facts: Facts, torch: Torch) -> str:
 
 
 def _is_listed(gpu: Gpu, facts: Facts) -> bool:
-    """Whether torch sees it, as far as can be told."""
+    """Return whether torch sees this GPU. If torch listed no devices, assume that it does."""
     devices = facts.trial.devices.values()
     if devices and len(facts.working) == len(devices):
         return any(device.arch == gpu.arch for device in devices)
@@ -118,6 +121,7 @@ def _is_listed(gpu: Gpu, facts: Facts) -> bool:
 
 
 def _kernels(facts: Facts, torch: Torch, build: Build | None) -> Finding:
+    """Check that the build has code for each GPU that it should use."""
     target = facts.target
     gpus = target.gpus if target and target.device == torch.device else ()
     if not gpus:
@@ -159,6 +163,7 @@ def _kernels(facts: Facts, torch: Torch, build: Build | None) -> Finding:
 
 
 def _variables(facts: Facts, torch: Torch, build: Build | None) -> Finding:
+    """Check that the environment variables which the GPU needs are set."""
     target = facts.target
     needed: dict[str, str] = {}
     if target and target.device == torch.device and not facts.working:

@@ -1,4 +1,4 @@
-"""The checklist, in order, and its verdict."""
+"""Run every check in order, and reach a verdict."""
 
 from __future__ import annotations
 
@@ -21,11 +21,14 @@ REQUIREMENTS = ("gpu", "cuda", "rocm", "xpu", "mps")
 
 
 class Examination(NamedTuple):
+    """The findings of one run of the checks, and the facts that they were based on."""
+
     facts: Facts
     findings: list[Finding]
 
     @property
     def report(self) -> Report:
+        """Return the report for the user. The first failure, if any, is its verdict."""
         findings = (futile.reworded(finding, self.facts) for finding in self.findings)
         checks = tuple(finding.as_check() for finding in findings)
         for check in checks:
@@ -47,6 +50,11 @@ def examine(
     progress: Progress = lambda _: None,
     system: System | None = None,
 ) -> Examination:
+    """Run the checks on an environment.
+
+    `require` names a kind of device that must work. With `static`, nothing is run on a device.
+    `cpp` and `compiling` add checks of a C++ program and of torch.compile.
+    """
     if require not in (None, *REQUIREMENTS):
         raise HatchTorchError(f"Cannot require {require!r}. {suggest(str(require), REQUIREMENTS)}")
     with Worker(environment, progress) as worker:
@@ -83,13 +91,17 @@ def _environment(facts: Facts) -> Finding:
 
 
 def _compiling(facts: Facts, earlier: list[Finding]) -> Finding:
-    """What was found about triton says more than the error that follows from it."""
+    """Check torch.compile.
+
+    If it fails and triton needs a repair, advise that repair, since the error follows from it.
+    """
     finding = devices.check_compiling(facts)
     triton = next((f for f in earlier if f.id == "triton" and f.mend), None)
     return finding._replace(advice=triton.advice) if finding.failed and triton else finding
 
 
 def _unless_told(fault: Finding, others: list[Finding]) -> Finding:
+    """Return `fault`, or a pointer to another failed check that gives the same advice."""
     for other in others:
         if other.failed and other.advice == fault.advice:
             return Finding(fault.id, "skip", f"See `{other.id}`.")
@@ -97,6 +109,7 @@ def _unless_told(fault: Finding, others: list[Finding]) -> Finding:
 
 
 def _required(facts: Facts, kind: str, earlier: list[Finding]) -> Finding:
+    """Check that there is a device of the kind that `--require` names."""
     device = facts.torch.device if facts.torch else "cpu"
     wanted = "A GPU" if kind == "gpu" else f"A {kind} device"
     build_fits = device != "cpu" and kind in ("gpu", device)

@@ -25,6 +25,7 @@ _NO_ERROR_DIALOGS = 0x8003
 
 
 def import_torch(paths: list[str]) -> dict[str, Any]:
+    """Import torch from `paths`, and return its version, GPU code and the modules now loaded."""
     sys.path[:] = paths
     import torch
 
@@ -45,11 +46,12 @@ def _is_plain(module: Any) -> bool:
 
 
 def importable(names: list[str]) -> list[str]:
-    """An uninstall can leave a bare folder, which does not count."""
+    """Return the names that can be imported. A bare folder left by an uninstall does not count."""
     return [name for name in names if (spec := find_spec(name)) and spec.has_location]
 
 
 def exchange_with_numpy() -> str:
+    """Pass an array to torch and back, and return NumPy's version."""
     import numpy  # type: ignore[import-not-found,unused-ignore]
     import torch
 
@@ -59,6 +61,7 @@ def exchange_with_numpy() -> str:
 
 
 def import_package(name: str, smoke_test: str = "") -> str:
+    """Import a package, evaluate `smoke_test` if there is one, and return the package's version."""
     module = import_module(name)
     if smoke_test:
         eval(smoke_test, {"torch": sys.modules["torch"], name: module})
@@ -66,17 +69,24 @@ def import_package(name: str, smoke_test: str = "") -> str:
 
 
 def load_library(path: str) -> None:
-    """A bare name is found as the loader finds it, which starts with those already loaded."""
+    """Load a shared library.
+
+    For a bare name, the loader looks first among the libraries that are already loaded.
+    """
     ctypes.CDLL(path)
 
 
 def loaded_libraries() -> list[str]:
+    """Return the paths of the files that this process has mapped. It works only on Linux."""
     with open("/proc/self/maps", encoding="utf-8", errors="replace") as maps:
         return sorted({line[line.index("/") :].strip() for line in maps if "/" in line})
 
 
 def list_devices() -> dict[str, dict[str, Any]]:
-    """Allocates on none of them, since any one may be full."""
+    """Describe each GPU that torch sees, keyed by a device name such as `cuda:0`.
+
+    Nothing is allocated on the GPUs that torch counts, since any one of them may be full.
+    """
     import torch
 
     mps = getattr(torch.backends, "mps", None)
@@ -116,7 +126,10 @@ def _describe(api: Any, number: int) -> dict[str, Any]:
 
 
 def _select(device: str) -> None:
-    """Or else some of the work would touch device 0. A fault here shows again in the work."""
+    """Make `device` the current one, or some of the work would touch device 0.
+
+    An error is ignored here, because it shows again in the work.
+    """
     import torch
 
     kind, _, number = device.partition(":")
@@ -162,7 +175,10 @@ def _work(device: str, precision: str) -> dict[str, Any]:
 
 
 def compute(device: str) -> None:
-    """The reference is the CPU's float64, which shares no kernel with any float32."""
+    """Check a matrix product, a convolution and a backward pass in float32 on `device`.
+
+    The reference is the CPU's float64, which shares no kernel with any float32.
+    """
     import torch
 
     _select(device)
@@ -185,13 +201,18 @@ def _products(device: str, precision: str) -> list[Any]:
 
 
 def compute_in_half(device: str, precision: str) -> None:
+    """Check matrix products in float16 or bfloat16 against the CPU's float64."""
     for result, expected in zip(_products(device, precision), _products("cpu", "float64")):  # noqa: B905
         tolerance = 0.02 * float(expected.detach().abs().max())  # bfloat16 keeps eight bits
         _compare(f"{precision} matrix product", result, expected, tolerance)
 
 
 def optimize(device: str) -> None:
-    """Any optimizer imports half of torch, and most of what torch requires."""
+    """Check one optimizer step.
+
+    This also tests the install, since any optimizer imports half of torch and most of what torch
+    requires.
+    """
     import torch
 
     weights = _numbers(device, "float32", 8)
@@ -203,6 +224,7 @@ def optimize(device: str) -> None:
 
 
 def compile_and_run(device: str) -> None:
+    """Check the result of a small function under torch.compile."""
     import torch
 
     def function(values: Any) -> Any:
@@ -215,7 +237,7 @@ def compile_and_run(device: str) -> None:
 
 
 def _heartbeat(answers: int) -> None:
-    """A slow disk is no hang, as long as modules keep arriving."""
+    """Signal progress while modules keep loading, so that a slow disk is not taken for a hang."""
     while True:
         count = len(sys.modules)
         time.sleep(2)
@@ -224,11 +246,15 @@ def _heartbeat(answers: int) -> None:
 
 
 def pause(waited: float) -> None:
-    """Between two looks at a file: short at first, since most answers come at once."""
+    """Sleep before reading a file again.
+
+    The pause starts short, since most answers come at once.
+    """
     time.sleep(min(0.0002 + waited / 10, 0.01))
 
 
 def _next_task(tasks: IO[bytes]) -> list[Any] | None:
+    """Wait for the next task, and return None if none comes in time."""
     line, started = b"", time.monotonic()
     while not (line := line + tasks.readline()).endswith(b"\n"):
         waited = time.monotonic() - started
@@ -243,6 +269,7 @@ def _append_to(path: str) -> int:
 
 
 def main(folder: str) -> None:
+    """Carry out the tasks that arrive in `folder`, and write the answers and all output there."""
     answers, log = (_append_to(os.path.join(folder, name)) for name in (ANSWERS, LOG))
     os.dup2(log, 1)
     os.dup2(log, 2)

@@ -1,4 +1,4 @@
-"""Whether torch's companions match it, and import."""
+"""Check that torch's companions, such as torchvision, match it and import."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from hatch_torch.verifier.fitting import advise_on_a_companion
 
 
 def check(facts: Facts, torch: Torch, extensions: Extensions) -> list[Finding]:
+    """Return one finding for each companion that is installed."""
     names = [name for name in COMPANIONS if name in facts.trial.imports]
     return [_companion(facts, torch, name, extensions) for name in names]
 
@@ -49,6 +50,7 @@ def _note(facts: Facts, name: str, version: str) -> str:
 
 
 def _mismatch(torch: Torch, name: str, version: str) -> str | None:
+    """Say why a companion's release or backend does not match torch, or return None if it does."""
     public, _, local = version.partition("+")
     if torch.vendor or not version:
         return None
@@ -65,7 +67,10 @@ def _mismatch(torch: Torch, name: str, version: str) -> str | None:
 
 
 def _shares_builds(one: str, other: str) -> bool:
-    """A companion works across one CUDA major, and across all of ROCm."""
+    """Return whether a companion that is built for one backend works with the other.
+
+    It does within one major version of CUDA, and across all versions of ROCm.
+    """
     if device_of(one) != device_of(other):
         return False
     return device_of(one) != "cuda" or toolkit(one)[0] == toolkit(other)[0]

@@ -1,4 +1,4 @@
-"""Building and running a minimal CMake program against the installed torch."""
+"""Build and run a minimal CMake program against the installed torch."""
 
 from __future__ import annotations
 
@@ -51,6 +51,7 @@ def _nvcc(facts: Facts) -> str | None:
 
 
 def _missing_tool(facts: Facts, torch: Torch) -> Finding | None:
+    """Return a failure if CMake, a C++ compiler or the right CUDA toolkit is missing."""
     if not shutil.which("cmake"):
         return _fail("CMake is not on PATH.", "Install it, for example with `pip install cmake`.")
     named = os.environ.get("CXX", "").split()[:1]
@@ -77,6 +78,7 @@ def _missing_tool(facts: Facts, torch: Torch) -> Finding | None:
 
 
 def _run(command: Sequence[str], env: dict[str, str], progress: Progress) -> tuple[int | None, str]:
+    """Run a command, and return its status and output. The status is None if it timed out."""
     child, deadline = Child(command, env), time.monotonic() + SECONDS
     try:
         while not child.ended_within(0.25) and time.monotonic() < deadline:
@@ -87,6 +89,7 @@ def _run(command: Sequence[str], env: dict[str, str], progress: Progress) -> tup
 
 
 def check_cpp(facts: Facts, progress: Progress) -> Finding:
+    """Build a small C++ program against torch, and run it unless the check is static."""
     torch = facts.torch
     if not torch:
         return Finding("cpp", "skip", "There is no torch to build against.")

@@ -1,4 +1,4 @@
-"""Real work on each device."""
+"""Report whether computations gave the right results on each device."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ _TRIED = "A matrix product, a convolution and a backward pass are right on"
 
 
 def check(facts: Facts, torch: Torch, *, explained: bool) -> Iterator[Finding]:
-    """`explained` says that an earlier check has found why no GPU can be reached."""
+    """Yield the findings for the CPU, the optimizer and each GPU.
+
+    `explained` says that an earlier check has found why no GPU can be reached.
+    """
     trial = facts.trial
     if facts.static:
         yield Finding("compute", "skip", "Nothing is run on a device with --static.")
@@ -45,6 +48,7 @@ def _on_the_cpu(facts: Facts) -> Finding:
 
 
 def _on_a_gpu(facts: Facts, torch: Torch, place: str, work: Work) -> Finding:
+    """Report on one GPU. A failure is only a warning if the user can do without that GPU."""
     name, device = f"compute:{place}", facts.trial.devices[place]
     if work.only_under:
         detail = f"{device.name} works only while the other GPUs are hidden."
@@ -77,7 +81,7 @@ def _on_a_gpu(facts: Facts, torch: Torch, place: str, work: Work) -> Finding:
 
 
 def _is_an_intel_mac(facts: Facts) -> bool:
-    """Its torch is built with MPS, which works only on some AMD cards."""
+    """Return whether this is an Intel Mac, where torch's MPS works only on some AMD cards."""
     return facts.machine.platform == "macos-x86_64"
 
 
@@ -96,7 +100,10 @@ def _setting(facts: Facts, variable: str, value: str) -> str:
 
 
 def _hiding_the_rest(facts: Facts, torch: Torch) -> str:
-    """torch numbers the devices within any mask that is already set."""
+    """Return advice on hiding the GPUs that do not work.
+
+    torch numbers the devices within any mask that is already set, so the numbers are mapped back.
+    """
     variable = host.MASKS.get(torch.device, host.MASKS["cuda"])[0]
     names = [str(number) for number in range(len(facts.trial.devices))]
     masked = facts.system.env.get(variable, "").split(",")
@@ -108,7 +115,10 @@ def _hiding_the_rest(facts: Facts, torch: Torch) -> str:
 
 
 def _unreached(facts: Facts, torch: Torch, listing: Step, *, explained: bool) -> Finding | None:
-    """The finding when torch lists none of the GPUs that it was built for."""
+    """Explain why torch lists none of the GPUs it was built for.
+
+    Return None if that is expected.
+    """
     name, target = f"compute:{torch.device}", facts.target
     if listing.died:
         ending = "hangs" if listing.hung else "crashes"
@@ -135,6 +145,7 @@ def _unreached(facts: Facts, torch: Torch, listing: Step, *, explained: bool) ->
 
 
 def check_compiling(facts: Facts) -> Finding:
+    """Report whether torch.compile gave the right result on each device where it was tried."""
     trial = facts.trial
     if facts.static:
         return Finding("compile", "skip", "Nothing is run on a device with --static.")

@@ -1,4 +1,4 @@
-"""From a step that failed to its cause and its fix."""
+"""Find the cause of a failed step, and its fix."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ _FIRST_ROCM_WITH_A_WSL_BRIDGE = (7, 2)
 
 
 def _circumstances(facts: Facts, name: str) -> dict[str, str]:
-    """What an entry's `when` may name, each with the words for its {found}."""
+    """Return the conditions that hold here, by the names that `when` uses in known.toml.
+
+    Each value is the text that replaces `{found}` in an entry.
+    """
     machine, torch = facts.machine, facts.torch
     found = {name: "", machine.os: "", machine.arch: ""}
     if machine.wsl:
@@ -64,7 +67,7 @@ def _circumstances(facts: Facts, name: str) -> dict[str, str]:
 
 
 def identify(facts: Facts, name: str, step: Step) -> Recognised | None:
-    """With the words that suit this system."""
+    """Return the known failure that a step matches, with its text filled in for this system."""
     circumstances = _circumstances(facts, name)
     if not (found := recognise_step(step, circumstances)):
         return None
@@ -113,6 +116,7 @@ def diagnose(facts: Facts, name: str, step: Step, subject: str) -> Finding:
 
 
 def _mend(facts: Facts, failure: Failure, culprit: str) -> Mend | None:
+    """Return the repair that a known failure calls for, or None if no install can help."""
     torch = facts.torch
     if not failure.mend or not torch:
         return None

@@ -1,4 +1,4 @@
-"""Whether each package that is built on torch or CUDA suits this torch and these GPUs."""
+"""Check that each package built on torch or CUDA suits this torch and these GPUs."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ from hatch_torch.verifier.worker import Step
 
 
 class Extensions:
+    """Judges packages by how their libraries loaded, their metadata and the table of extensions."""
+
     def __init__(self, facts: Facts, torch: Torch, *, torch_is_wrong: bool) -> None:
         self.facts, self.torch, self.torch_is_wrong = facts, torch, torch_is_wrong
         self.environment = facts.environment
@@ -37,7 +39,10 @@ class Extensions:
         }
 
     def findings(self) -> list[Finding]:
-        """For all but the companions and triton, which have checks of their own."""
+        """Return findings for all packages except the companions and triton.
+
+        Those have checks of their own.
+        """
         found, sound = [], []
         for name, package in sorted(self.environment.packages.items()):
             if name in ("torch", *COMPANIONS) or TRITONS.fullmatch(name):
@@ -52,6 +57,7 @@ class Extensions:
         return found or [Finding("extensions", "skip", "No other package is built on this torch.")]
 
     def finding_on(self, package: Package) -> Finding | None:
+        """Return the first problem with a package, or None if it has none."""
         misfit = self._lacks_toolkit(package)
         if not misfit and (failure := self.facts.loading.failures.get(package.name)):
             return self._does_not_load(package, failure)
@@ -86,7 +92,10 @@ class Extensions:
         return Finding(package.name, "warn", detail, advice).quoting(_reason(failure))
 
     def _why(self, package: Package, failure: LoadFailure) -> tuple[Misfit, Advice | None]:
-        """With the advice, if it is not just to find another build."""
+        """Explain why a library does not load.
+
+        Advice is returned only if it is something other than to find another build.
+        """
         torch, library = self.torch, failure.library.file.name if failure.library else "It"
         if failure.cause is Cause.LACKS_LIBRARIES:
             return self._why_it_lacks(package, failure, library)
@@ -149,7 +158,10 @@ class Extensions:
         return Misfit(f"{violated}.", of_release=True) if violated else None
 
     def _by_the_table(self, package: Package) -> Misfit | None:
-        """It describes the default index's wheels, which have no local version."""
+        """Find a mismatch in the table of extensions.
+
+        The table describes only the default index's wheels, which have no local version.
+        """
         torch = self.torch
         if "+" in package.version or package.is_from_a_source_tree or package.installer == "conda":
             return None
@@ -179,7 +191,7 @@ class Extensions:
 
     @cached_property
     def _cards(self) -> dict[int, str]:
-        """The NVIDIA GPUs in use, by compute capability."""
+        """Return the names of the NVIDIA GPUs in use, keyed by compute capability."""
         if self.torch.device != "cuda" or self.torch_is_wrong:
             return {}
         gpus = self.facts.gpus_in_use
@@ -187,10 +199,10 @@ class Extensions:
 
 
 def _reason(failure: LoadFailure) -> str:
-    """The loader's words, unless the detail has said it all."""
+    """Return the loader's error, unless the finding already names the missing libraries."""
     return "" if failure.cause is Cause.LACKS_LIBRARIES else failure.step.last_line
 
 
 def _without_repeats(lines: list[str]) -> list[str]:
-    """An import's error often quotes the loader's."""
+    """Drop the loader's error if the import's error quotes it, as it often does."""
     return lines[-1:] if lines[0].partition(": ")[2] in lines[-1] else lines

@@ -1,4 +1,4 @@
-"""What the checks go by: the machine, the environment, and what was asked for."""
+"""Gather what the checks need to know: the machine, the environment and what was asked for."""
 
 from __future__ import annotations
 
@@ -34,6 +34,8 @@ from hatch_torch.verifier.trial import Trial
 
 
 class Facts:
+    """Everything that the checks share about one environment and the machine that it is on."""
+
     def __init__(self, environment: Environment, system: System, *, static: bool) -> None:
         self.environment, self.system, self.static = environment, system, static
         self.trial, self.loading = Trial(), Loading({}, {})  # filled in when they have ended
@@ -68,7 +70,7 @@ class Facts:
         self.unsupported = find_unsupported(self.machine)
 
     def _owning_project(self) -> Project | None:
-        """The project whose environment this is."""
+        """Return the project that this environment belongs to, if any."""
         if self.record and self.record.uv_project and os.path.isdir(self.record.uv_project):
             return _readable_project(self.record.uv_project)
         prefix = Path(self.environment.prefix)
@@ -83,7 +85,7 @@ class Facts:
 
     @cached_property
     def requirements(self) -> Requirements:
-        """What was asked for at install time still holds, unless a setting now says otherwise."""
+        """Return what was asked for at install time, except where a setting now says otherwise."""
         asked, made = Requirements.of(self.settings), self.record
         if not made:
             return asked
@@ -95,13 +97,17 @@ class Facts:
 
     @property
     def asked_for_cpu(self) -> bool:
+        """Return whether the CPU was named, or the allowed backends exclude every GPU here."""
         request = self.requirements.request_for(self.machine)
         supported = [target for target in self.targets if request.supports_device(target.device)]
         return request.backend == "cpu" or (bool(self.targets) and not supported)
 
     @cached_property
     def ideal(self) -> Choice | Refusal:
-        """By the catalog alone, since verifying must work with no network."""
+        """Return the build that this machine should have, or the reason that none fits.
+
+        Only the catalog is used, since verifying must work with no network.
+        """
         index = TorchIndex(PYPI if self.settings.index_url == PYPI else None, offline=True)
         try:
             return nearest_build(
@@ -112,6 +118,7 @@ class Facts:
 
     @property
     def install_the_ideal(self) -> Advice:
+        """Return the advice to install the ideal build, or the reason that there is none."""
         if isinstance(self.ideal, Refusal):
             return Advice(str(self.ideal))
         if self.is_condas:
@@ -120,19 +127,20 @@ class Facts:
 
     @property
     def is_condas(self) -> bool:
-        """Whether conda installed torch, and so must be the one to change it."""
+        """Return whether conda installed torch, and so must be the one to change it."""
         package = self.environment.packages.get("torch")
         return bool(package and package.installer == "conda")
 
     @property
     def other_active_environment(self) -> str | None:
+        """Return the active virtual environment, if our own is being checked in its place."""
         active = os.environ.get("VIRTUAL_ENV")
         is_by_default = self.environment.found_as is FoundAs.OWN
         return active if active and is_by_default and not self.environment.is_at(active) else None
 
     @property
     def target(self) -> Target | None:
-        """The visible GPUs that torch ought to use."""
+        """Return the visible GPUs that torch ought to use, or None if it ought to use the CPU."""
         visible = [target for target in self.targets if target.gpus]
         if not visible or self.asked_for_cpu:
             return None
@@ -147,11 +155,12 @@ class Facts:
 
     @property
     def working(self) -> list[str]:
+        """Return the devices, such as `cuda:0`, on which the GPU computations were right."""
         return self.trial.working
 
     @property
     def gpus_in_use(self) -> list[Gpu]:
-        """Those that work, or where none was tried, those that the build is meant for."""
+        """Return the GPUs that work or, if none was tried, those that the build is meant for."""
         target, torch = self.target, self.torch
         if not torch or not self.trial.devices:
             return list(target.gpus) if target and torch and target.device == torch.device else []
@@ -161,7 +170,7 @@ class Facts:
 
 
 def _after_a_repair(made: record.Record, torch: Torch, note: RepairNote) -> record.Record:
-    """The record as it would be if the install had chosen what the repair did."""
+    """Return the record as it would be if the install had chosen what the repair did."""
     if made.backend is None:
         return made
     return made._replace(

@@ -1,4 +1,4 @@
-"""Faults among torch's own packages: lost files, twins, and requirements that are not met."""
+"""Find faults among torch's packages: lost files, shared files and unmet requirements."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ FILES, REQUIREMENTS = "files", "requirements"
 
 
 class Fault(NamedTuple):
+    """One problem with an installed package, and how to repair it."""
+
     check: str
     package: str
     detail: str
@@ -33,10 +35,12 @@ class Fault(NamedTuple):
 
     @property
     def advice(self) -> Advice:
+        """Return the advice to run `--fix`, or the step to take by hand."""
         return fix_to(self.step, self.mend) if self.mend else Advice(self.step)
 
 
 def together(name: str, faults: Sequence[Fault]) -> Finding:
+    """Combine faults into one warning for the check `name`, with one repair for all of them."""
     mendable = [fault for fault in faults if fault.mend]
     sentences = [fault.step for fault in faults if not fault.mend]
     mend = Mend.of_all(fault.mend for fault in mendable if fault.mend) if mendable else None
@@ -50,7 +54,7 @@ def together(name: str, faults: Sequence[Fault]) -> Finding:
 
 
 def _clue(name: str) -> str:
-    """'nccl' for libnccl.so.2 and for nvidia-nccl-cu13."""
+    """Return the word that an error would use: 'nccl' for libnccl.so.2 or nvidia-nccl-cu13."""
     stem = re.sub(r"^(lib|nvidia-(cuda-)?)|(-cu\d+|64_\d+)?([./].*)?$", "", name.lower())
     return stem.replace("-", "_")
 
@@ -60,6 +64,7 @@ def _file_clue(file: OwnedFile) -> str:
 
 
 def to_meet(dependency: Dependency) -> Mend:
+    """Return the repair that installs an unmet requirement from the right index."""
     requirement = dependency.requirement
     pin = Pin(dependency.name, str(requirement.specifier), extras=tuple(sorted(requirement.extras)))
     source = Source.AS_TORCH if INDEX_ONLY.fullmatch(dependency.name) else Source.DEFAULT_INDEX
@@ -67,13 +72,15 @@ def to_meet(dependency: Dependency) -> Mend:
 
 
 class Inventory:
+    """Finds the faults among an environment's packages, and relates them to errors."""
+
     def __init__(self, environment: Environment, torch: Torch | None, machine: Machine) -> None:
         self.environment, self.torch = environment, torch
         self._amd_targets = {gpu.arch for gpu in machine.gpus if gpu.vendor == "amd"}
 
     @cached_property
     def dependencies(self) -> list[Dependency]:
-        """What torch needs on this machine."""
+        """Return torch's direct and indirect requirements that apply on this machine."""
         package = self.environment.packages.get("torch")
         return self._needed_here(package) if package else []
 
@@ -87,16 +94,19 @@ class Inventory:
 
     @cached_property
     def needed(self) -> set[str]:
+        """Return the names of torch and of the packages that it needs."""
         return {"torch", *(dependency.name for dependency in self.dependencies)}
 
     @cached_property
     def faults(self) -> list[Fault]:
+        """Return every clash over files, every lost file and the unmet requirements that matter."""
         twins = list(self._twins())
         settled = {name for twin in twins if twin.mend for name in twin.mend.remove}
         lost = [fault for fault in self._lost_files() if fault.package not in settled]
         return [*twins, *lost, *self._unmet(self.dependencies)]
 
     def findings(self) -> list[Finding]:
+        """Return at most one finding about files, and one about requirements."""
         found = []
         # A vendor's metadata is often copied from PyTorch's, so it counts only when work fails.
         for name in (FILES,) if self.torch and self.torch.vendor else (FILES, REQUIREMENTS):
@@ -108,6 +118,7 @@ class Inventory:
         return found
 
     def damage(self, package: Package, detail: str, clues: Sequence[str] = ()) -> Fault:
+        """Return the fault for a damaged package, with a reinstall as the repair if possible."""
         is_vendors = package.name == "torch" and self.torch and self.torch.vendor
         if is_vendors and package.installer != "conda" and not package.source_url:
             step = "Install this build of torch again, from wherever it came."
@@ -130,7 +141,10 @@ class Inventory:
             yield self.damage(package, f"{package} has lost {names}.", list(map(_file_clue, files)))
 
     def _unmet(self, dependencies: list[Dependency]) -> Iterator[Fault]:
-        """Deeper down, another version is for `pip check` to mention."""
+        """Yield a fault for each unmet requirement that matters to torch.
+
+        A wrong version of an indirect dependency, other than a GPU runtime, is left to `pip check`.
+        """
         for dependency in {d.name: d for d in dependencies if not d.is_met}.values():
             name, is_loss = dependency.name, dependency.installed is None
             matters = is_loss or dependency.of.name == "torch" or RUNTIMES.fullmatch(name)
@@ -138,7 +152,7 @@ class Inventory:
                 yield self.unmet(dependency)
 
     def unmet(self, dependency: Dependency) -> Fault:
-        """Return the fault that an unmet requirement is."""
+        """Describe an unmet requirement as a fault, with the step that meets it."""
         name, is_loss = dependency.name, dependency.installed is None
         step_outside = self._step_on_pythonpath(dependency.installed)
         step = step_outside or f"install {name}{dependency.requirement.specifier}"
@@ -157,7 +171,10 @@ class Inventory:
     def twins(
         self, packages: Sequence[Package], detail: str, *, overwritten: Sequence[Package]
     ) -> Fault:
-        """Removing one also removes the files that they share, so the other is reinstalled."""
+        """Return the fault for packages that own the same files, and say which one to keep.
+
+        Removing one also removes the files that they share, so the other is reinstalled.
+        """
         kept, second, *_ = ranked = sorted(packages, key=self._merit, reverse=True)
         if self._merit(kept) == self._merit(second):
             step = "Uninstall them all, then install only the one that you use."
@@ -179,12 +196,15 @@ class Inventory:
         return Fault(FILES, kept.name, detail, step, None)
 
     def _users_of(self, name: str) -> list[Dependency]:
-        """Another leftover of NVIDIA's does not count."""
+        """Return the requirements on `name`.
+
+        Those of GPU runtimes are ignored, since a runtime may itself be a leftover.
+        """
         dependencies = dependencies_on(self.environment, name)
         return [d for d in dependencies if not RUNTIMES.fullmatch(d.of.name)]
 
     def _merit(self, package: Package) -> tuple[bool, bool, bool]:
-        """Whether torch needs it, it is for torch's kind of device, and anything needs it."""
+        """Rank a package by whether torch needs it, it suits the device, and anything needs it."""
         device, major = (self.torch.device, self.torch.cuda_major) if self.torch else ("cpu", None)
         marks = {
             "cuda": f"-(gpu|cu{major}|cuda{major}x)$",
@@ -195,7 +215,7 @@ class Inventory:
         return package.name in self.needed, bool(suits), bool(self._users_of(package.name))
 
     def named_in(self, line: str, culprit: str) -> list[Fault]:
-        """The faults that an error points to. `culprit` is the package whose step failed."""
+        """Return the faults that an error points to. `culprit` is the package whose step failed."""
         return [
             fault
             for fault in self.faults
@@ -203,7 +223,7 @@ class Inventory:
         ]
 
     def likely_behind(self, culprit: str) -> list[Fault]:
-        """For an error that only a missing or damaged part can cause, and that names no fault."""
+        """Return the likeliest faults for an error that shows damage but names no known fault."""
         packages = self.environment.packages
         if culprit != "torch" and culprit in packages:
             unmet = self._unmet(self._needed_here(packages[culprit]))

@@ -24,12 +24,14 @@ class Source(enum.Enum):
 
 
 class Wanted(NamedTuple):
+    """A package for a repair to install, and where to get it."""
+
     pin: Pin
     source: Source = Source.DEFAULT_INDEX
 
 
 class Mend(NamedTuple):
-    """What `--fix` is to do about a finding."""
+    """The changes that `--fix` should make to repair a finding."""
 
     other_torch: bool = False
     reinstall: tuple[str, ...] = ()  # each as it is now
@@ -38,6 +40,7 @@ class Mend(NamedTuple):
 
     @classmethod
     def of_all(cls, mends: Iterable[Mend]) -> Mend:
+        """Merge several repairs into one. A removal beats an install, which beats a reinstall."""
         mends = list(mends)
         remove = tuple(dict.fromkeys(name for mend in mends for name in mend.remove))
         wanted = {one.pin.name: one for mend in mends for one in mend.install}
@@ -54,16 +57,19 @@ OTHER_TORCH = Mend(other_torch=True)
 
 
 class Advice(NamedTuple):
+    """What the user is told to do, and the repair that `--fix` can make for them."""
+
     text: str
     mend: Mend | None = None  # None when it must be done by hand, as for any problem of the host's
 
 
 def fix_to(what: str, mend: Mend) -> Advice:
+    """Return the advice to run `--fix`. `what` completes the sentence, as in "reinstall it"."""
     return Advice(f"Run `{FIX}` to {what}.", mend)
 
 
 def listed(words: Iterable[object], most: int = 4) -> str:
-    """'a, b and c'."""
+    """Join words as 'a, b and c'. If there are more than `most`, end with a count of the rest."""
     texts = list(map(str, words))
     if len(texts) > most:
         texts[most - 1 :] = [f"{len(texts) - most + 1} more"]
@@ -71,6 +77,8 @@ def listed(words: Iterable[object], most: int = 4) -> str:
 
 
 class Finding(NamedTuple):
+    """The result of one check, with advice if something is wrong."""
+
     id: str
     status: Status
     detail: str
@@ -82,13 +90,17 @@ class Finding(NamedTuple):
 
     @property
     def mend(self) -> Mend | None:
+        """Return the repair that `--fix` can make, if there is one."""
         return self.advice.mend if self.advice else None
 
     def quoting(self, line: str) -> Finding:
-        """With the line of an error that bears it out."""
+        """Return a copy that ends with a line of the error, as evidence."""
         return self._replace(detail=f"{self.detail}\n{line}") if line else self
 
     def as_check(self) -> Check:
-        """Redacted, since a report is made to be pasted in public."""
+        """Return the entry for the report.
+
+        Secrets are removed, since reports get pasted in public.
+        """
         fix = redacted(self.advice.text) if self.advice else None
         return Check(self.id, self.status, redacted(self.detail), fix)

@@ -1,4 +1,4 @@
-"""The release or the index that has a package for the installed torch."""
+"""Find the release or the index that has a package for the installed torch."""
 
 from __future__ import annotations
 
@@ -32,11 +32,16 @@ class Misfit(NamedTuple):
 
 
 def matching_companion(name: str, torch: Torch) -> Wanted:
+    """Return the release of a companion that goes with this torch, from the same index."""
     return Wanted(Pin(name, companion_spec(name, torch.release)), Source.AS_TORCH)
 
 
 def runs_of(name: str) -> list[Releases]:
-    """A CPU flavour, such as fbgemm-gpu-cpu, is released in step with the package itself."""
+    """Return the table's ranges of releases for a package.
+
+    A CPU flavour, such as fbgemm-gpu-cpu, is released in step with the package itself and uses its
+    ranges.
+    """
     in_step = extensions.releases_of(name.removesuffix("-cpu"))
     return extensions.releases_of(name) or [
         run._replace(cuda=None, cards=Cards()) for run in in_step if "torch" in run.stack
@@ -44,17 +49,22 @@ def runs_of(name: str) -> list[Releases]:
 
 
 def run_holding(package: Package) -> Releases | None:
-    """Only if the table has that very release, since a later one is for a later torch."""
+    """Return the table's range that includes the installed release.
+
+    A release that is newer than the table has none, since it is probably for a later torch.
+    """
     version = release(package.version)
     runs = runs_of(package.name)
     return next((r for r in runs if release(str(r.first)) <= version <= r.last), None)
 
 
 def pin_to(name: str, run: Releases) -> Pin:
+    """Return a pin that allows exactly this range of releases."""
     return Pin(name, f"=={run.first}" if run.first == run.last else f">={run.first},<={run.last}")
 
 
 def words_for(name: str, run: Releases) -> str:
+    """Name a package and a range of its releases, for a message."""
     return f"{name} {span([run.first, run.last])}"
 
 
@@ -73,6 +83,7 @@ def _fitting_run(package: Package, torch: Torch, misfit: Misfit) -> Releases | N
 
 
 def advise(facts: Facts, torch: Torch, package: Package, misfit: Misfit) -> Advice:
+    """Say how to get a build of `package` that suits this torch, by `--fix` where possible."""
     name, from_source = package.name, _from_source(facts, package, misfit)
     if name in COMPANIONS and not misfit.card and (facts.is_condas or not torch.vendor):
         return advise_on_a_companion(name, torch)
@@ -102,6 +113,7 @@ def advise(facts: Facts, torch: Torch, package: Package, misfit: Misfit) -> Advi
 
 
 def advise_on_a_companion(name: str, torch: Torch) -> Advice:
+    """Advise installing the companion that matches this torch, or say that there is none."""
     wanted = matching_companion(name, torch)
     if wanted.pin.spec == NO_RELEASE:
         return Advice(f"No {name} goes with torch {torch.public}. Uninstall it, or upgrade torch.")
@@ -109,7 +121,11 @@ def advise_on_a_companion(name: str, torch: Torch) -> Advice:
 
 
 def _any_release_that_fits(package: Package, torch: Torch, violated: Dependency) -> Advice:
-    """Only in the direction of this torch, or an ancient release with no pin would do."""
+    """Advise any release of a package that accepts this torch.
+
+    The search goes only towards this torch's version, or an ancient release with no pin would be
+    accepted.
+    """
     spec = str(violated.requirement.specifier)
     wants_a_newer = (some_version(f"{spec},>{torch.release}") or Version("0")) > torch.release
     pin = Pin(package.name, f"{'<' if wants_a_newer else '>'}{package.version.partition('+')[0]}")
@@ -118,7 +134,7 @@ def _any_release_that_fits(package: Package, torch: Torch, violated: Dependency)
 
 
 def _named_for(name: str, torch: Torch) -> str | None:
-    """cupy-cuda13x for cupy-cuda12x."""
+    """Return the package's name for torch's CUDA, such as cupy-cuda13x for cupy-cuda12x."""
     sibling = re.sub(r"(?<=-)(cu|cuda)1\d(?=x?(-|$))", rf"\g<1>{torch.cuda_major}", name)
     return sibling if torch.cuda_major and sibling != name else None
 
@@ -136,7 +152,7 @@ def _from_source(facts: Facts, package: Package, misfit: Misfit) -> str:
 
 
 def nvidia_packages(libraries: Sequence[str], major: int) -> list[str]:
-    """Those that hold these libraries. From CUDA 13 on, most have no suffix."""
+    """Name NVIDIA's packages that hold these libraries. From CUDA 13 on, most have no suffix."""
     parts = {"cudart": "cuda-runtime", "nvrtc": "cuda-nvrtc", "cublaslt": "cublas"}
     found = []
     for library in libraries:

@@ -1,4 +1,4 @@
-"""Not recommending a repair that has been tried and did not help."""
+"""Avoid recommending a repair that has been tried and did not help."""
 
 from __future__ import annotations
 
@@ -14,13 +14,17 @@ _INSTEAD = Advice(
 
 
 def digest(finding: Finding, facts: Facts) -> str:
-    """Of one repair in one state of the environment, so that any later install makes it void."""
+    """Return a key for one repair in one state of the environment.
+
+    Any later change to the packages gives a new key, so the repair may be offered again.
+    """
     installed = sorted(map(str, facts.environment.packages.values()))
     state = repr((finding.id, finding.mend, installed, facts.machine))
     return hashlib.sha256(state.encode()).hexdigest()[:16]
 
 
 def reworded(finding: Finding, facts: Facts) -> Finding:
+    """Return the finding, with other advice if its repair has already been tried in vain."""
     if finding.mend and facts.futile and digest(finding, facts) in facts.futile:
         return finding._replace(advice=_INSTEAD)
     return finding

@@ -1,4 +1,4 @@
-"""Hardware and driver: a GPU is there, its driver will do, and this process may use it."""
+"""Check that a GPU is there, that its driver is suitable, and that this process may use it."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ _UNSEEN = Problem(
 
 
 def check(facts: Facts) -> list[Finding]:
+    """Return the findings for the hardware, the driver and access to the GPU."""
     driver, access = _driver(facts), _access(facts)
     listing = facts.trial.listing
     if driver.failed and listing and not facts.trial.devices:
@@ -89,7 +90,7 @@ def _driver(facts: Facts) -> Finding:
 
 
 def _jetpack(facts: Facts) -> Finding | None:
-    """A Jetson's driver is part of JetPack, and cannot be updated alone."""
+    """Check a Jetson's driver, which is part of JetPack and cannot be updated alone."""
     if facts.torch and facts.torch.vendor:
         return Finding("driver", "skip", "It comes with JetPack.")
     try:
@@ -137,7 +138,10 @@ def _access(facts: Facts) -> Finding:
 
 
 def _mask(facts: Facts, target: Target) -> Finding | None:
-    """The runtime stops at the first entry that names no device."""
+    """Return a failure if a variable such as CUDA_VISIBLE_DEVICES hides every GPU.
+
+    Only the first entry matters, since the runtime stops at the first that names no device.
+    """
     count = sum(gpu.vendor == target.gpus[0].vendor for gpu in facts.machine.gpus)
     for name in MASKS.get(target.device, ()):
         value = facts.system.env.get(name)
@@ -152,6 +156,10 @@ def _mask(facts: Facts, target: Target) -> Finding | None:
 
 
 def _nodes(facts: Facts, target: Target) -> Finding | None:
+    """Return a failure if this user may not open the GPU's files in /dev.
+
+    For an Intel GPU, it is also a failure if there are none.
+    """
     system = facts.system
     if target.device == "cuda":
         nodes = ["/dev/nvidiactl"]

@@ -1,4 +1,4 @@
-"""The build to move to when the installed one will not do."""
+"""Choose the build to move to when the installed one does not suit the machine."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from hatch_torch.selection.locked import is_as_good
 def nearest_build(
     resolver: Resolver, requirements: Requirements, machine: Machine, torch: Torch | None
 ) -> Resolution:
-    """Of the installed release, if that serves the GPUs as well as any other does."""
+    """Return the best build, keeping the installed release if it serves the GPUs just as well."""
     newest = resolver.resolve(requirements, machine)
     if torch is None:
         return newest
@@ -24,4 +24,5 @@ def nearest_build(
 
 
 def is_installed(choice: Choice, torch: Torch | None) -> bool:
+    """Return whether the installed torch is exactly the chosen build."""
     return bool(torch and not torch.vendor and choice.label == f"{torch.release}+{torch.backend}")

@@ -1,4 +1,4 @@
-"""Known failures, from known.toml."""
+"""Match errors against the known failures in known.toml."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from hatch_torch.verifier.worker import Step
 
 
 class Failure(NamedTuple):
-    """known.toml says what the fields mean."""
+    """One entry of known.toml, which explains the fields."""
 
     id: str
     pattern: str
@@ -32,27 +32,32 @@ class Failure(NamedTuple):
     no_code: bool = False
 
     def fix_on(self, system: str) -> str:
+        """Return the fix for an operating system, or the general one if it has none of its own."""
         return {"windows": self.fix_on_windows, "macos": self.fix_on_macos}.get(system) or self.fix
 
     def applies(self, circumstances: Collection[str]) -> bool:
+        """Return whether the entry's `when` and `linux_only` allow it in these circumstances."""
         if self.linux_only and ("windows" in circumstances or "macos" in circumstances):
             return False
         return not self.when or self.when in circumstances
 
 
 class Recognised(NamedTuple):
+    """A known failure, and the line of output that matched it."""
+
     failure: Failure
     line: str  # the one that gave it away
 
 
 @cache
 def failures() -> list[Failure]:
+    """Return the entries of known.toml, in the order in which they are tried."""
     table = read_toml(os.path.join(os.path.dirname(__file__), "known.toml"))
     return [Failure(name, **entry) for name, entry in table.items()]
 
 
 def recognise(text: str, circumstances: Collection[str] = ()) -> Recognised | None:
-    """The first failure that matches."""
+    """Return the first known failure that applies and matches a line of `text`."""
     for failure in failures():
         if not failure.applies(circumstances):
             continue
@@ -63,7 +68,10 @@ def recognise(text: str, circumstances: Collection[str] = ()) -> Recognised | No
 
 
 def recognise_step(step: Step, circumstances: Collection[str]) -> Recognised | None:
-    """A warning on the way counts only when the error itself says nothing."""
+    """Match a step's error against the known failures.
+
+    Its log is searched only if the error matches nothing, since a warning may be unrelated.
+    """
     if step.hung:
         circumstances = {*circumstances, "hung"}
     return recognise(step.error or "", circumstances) or recognise(step.log, circumstances)

@@ -1,4 +1,4 @@
-"""Asking the real loader whether each package's libraries load beside this torch."""
+"""Ask the system's loader whether each package's libraries load beside this torch."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ _NOT_FOUND = re.compile(r"cannot open shared object|Library not loaded|Could not
 
 
 class Cause(enum.Enum):
+    """Why a library does not load. The lowest value is reported first."""
+
     LACKS_LIBRARIES = enum.auto()  # of torch, or of a GPU's runtime
     OTHER_RELEASE = enum.auto()  # of torch
     OTHER_SYMBOL = enum.auto()  # one of its own may supply it, so only a failed import counts
@@ -34,6 +36,8 @@ class Cause(enum.Enum):
 
 
 class LoadFailure(NamedTuple):
+    """A library that does not load, with the cause and the evidence."""
+
     cause: Cause
     library: Library | None  # None when only the table tells what it opens
     step: Step = Step()
@@ -42,6 +46,8 @@ class LoadFailure(NamedTuple):
 
 
 class Loading(NamedTuple):
+    """The result of loading the libraries of every package that is built on torch or for a GPU."""
+
     failures: dict[str, LoadFailure]  # by package
     usable: dict[str, list[Library]]  # by package: those whose GPU code counts
 
@@ -49,6 +55,7 @@ class Loading(NamedTuple):
 def try_loading(
     worker: Worker, environment: Environment, torch: Torch, trial: Trial, found: list[NativePackage]
 ) -> Loading:
+    """Load each package's libraries in the worker, and confirm any failure by an import."""
     worker.activity = "Loading the extensions' libraries"
     loader = _Loader(worker, environment, torch)
     result = Loading({}, {})
@@ -94,7 +101,11 @@ class _Loader:
         return step
 
     def load_all(self, native: NativePackage) -> list[LoadFailure]:
-        """In rounds, since one library may count on another being loaded."""
+        """Load a package's libraries that use torch, and return the failures.
+
+        Failed ones are tried again in rounds, since one library may need another to be loaded
+        first.
+        """
         pending, filled = native.on_torch, set[str]()
         while True:
             errors = {}
@@ -114,7 +125,10 @@ class _Loader:
             pending = list(errors)
 
     def _explain(self, native: NativePackage, library: Library, step: Step) -> LoadFailure | None:
-        """None when it lacks only someone else's library, such as the driver or FFmpeg."""
+        """Classify the error from loading a library.
+
+        Return None if it lacks only someone else's library, such as the driver or FFmpeg.
+        """
         error = step.last_line
         if lacks := self._lacking(library, _file_names([native.package])):
             return LoadFailure(Cause.LACKS_LIBRARIES, library, step, lacks)
@@ -129,7 +143,10 @@ class _Loader:
         return LoadFailure(cause, library, step)
 
     def confirm(self, native: NativePackage, failures: list[LoadFailure]) -> LoadFailure | None:
-        """The import may load first whatever was lacking."""
+        """Return the failure that remains after importing the package, if any.
+
+        The import may itself load whatever the library lacked.
+        """
         first = failures[0]
         module = native.module_of(first.library) if first.library else None
         imported = None
@@ -145,8 +162,11 @@ class _Loader:
         return None
 
     def pick_alternatives(self, native: NativePackage) -> tuple[list[Library], LoadFailure | None]:
-        """Of libraries that do not link torch, one will do. They are not loaded, since some crash
-        without their host, and whatever a wheel has counts, since they may open it by path.
+        """Return a package's usable libraries or, if it has none, the failure of the nearest one.
+
+        This is for libraries that do not link torch, of which one is enough. They are not loaded,
+        since some crash without their host. A dependency in any wheel counts as found, since they
+        may open it by path.
         """
         in_wheels = self._in_wheels
         if usable := [lib for lib in native.libraries if {*map(str.lower, lib.needs)} <= in_wheels]:
@@ -163,7 +183,11 @@ class _Loader:
         return [], LoadFailure(Cause.LACKS_LIBRARIES, nearest, lacks=lacking[nearest])
 
     def opened_by_name(self, found: list[NativePackage]) -> dict[str, LoadFailure]:
-        """Some open CUDA only when they first need it, which the table knows and no header does."""
+        """Return a failure for each package that will not find its CUDA libraries at run time.
+
+        Some open CUDA only when they first need it. Their binaries do not show that, but the table
+        does.
+        """
         failures = {}
         told_by_binaries = {native.package.name for native in found}
         for name, package in self.environment.packages.items():
@@ -183,6 +207,7 @@ class _Loader:
         return _file_names(self.environment.packages.values())
 
     def _lacking(self, library: Library, at_hand: set[str]) -> list[str]:
+        """Return the torch and GPU libraries that `library` needs and that cannot be found."""
         folders = [str(self.torch.folder / "lib"), *library.folders]
         return [
             name

@@ -1,4 +1,4 @@
-"""The installed packages that are built on torch or on a GPU's runtime, by their binaries."""
+"""Find the packages that are built on torch or on a GPU's runtime, by reading their binaries."""
 
 from __future__ import annotations
 
@@ -18,44 +18,56 @@ _VARIANT_TAG = re.compile(r"(?<![a-z])(cu|cuda|rocm|torch|pt|sm)_?\d+")
 
 
 class Library(NamedTuple):
+    """A shared library of an installed package, and what it links to."""
+
     file: OwnedFile
     links: Links
 
     @property
     def needs(self) -> list[str]:
-        """Of torch and of the GPUs' runtimes. Other people's libraries are not ours to judge."""
+        """Return the torch and GPU runtime libraries that it links to. Others are not checked."""
         return list(filter(names.is_of_the_stack, self.links.needed))
 
     @property
     def uses_torch(self) -> bool:
+        """Return whether it links to torch or refers to torch's symbols."""
         by_symbol = any(map(names.is_torchs_symbol, self.links.symbols))
         return by_symbol or any(map(names.is_torchs, self.links.needed))
 
     @property
     def devices(self) -> list[str]:
+        """Return the kinds of device, such as `cuda`, whose libraries it links to."""
         return sorted(set(filter(None, map(names.device_of_library, self.needs))))
 
     @property
     def role(self) -> str:
-        """Shared by the builds of one library for several torches or GPUs, of which one will do."""
+        """Return its path without tags such as `cu126`.
+
+        Builds of one library for several torches or GPUs share a role, and only one of them needs
+        to load.
+        """
         return _VARIANT_TAG.sub("", self.file.entry)
 
     @property
     def folders(self) -> list[str]:
+        """Return the folders that it tells the loader to search, with $ORIGIN expanded."""
         here = os.path.dirname(self.file.path)
         return [re.sub(r"\$\{?ORIGIN\}?", lambda _: here, folder) for folder in self.links.folders]
 
 
 class NativePackage(NamedTuple):
+    """A package, and those of its libraries that need torch or a GPU's runtime."""
+
     package: Package
     libraries: tuple[Library, ...]
 
     @property
     def on_torch(self) -> list[Library]:
+        """Return the libraries that use torch."""
         return [library for library in self.libraries if library.uses_torch]
 
     def module_of(self, library: Library) -> str | None:
-        """What a program imports to get at a library."""
+        """Return the module that a program would import to use a library."""
         site, (*folders, filename) = self.package.site, library.file.entry.split("/")
         for depth in range(1, len(folders) + 1):
             if site.joinpath(*folders[:depth], "__init__.py").is_file():
@@ -67,6 +79,10 @@ class NativePackage(NamedTuple):
 
 
 def find_native_packages(environment: Environment) -> list[NativePackage]:
+    """Return the packages that link to torch or a GPU's runtime.
+
+    torch itself, triton and the runtimes are left out.
+    """
     found = []
     for name, package in sorted(environment.packages.items()):
         if name == "torch" or RUNTIMES.fullmatch(name) or TRITONS.fullmatch(name):
@@ -99,7 +115,10 @@ def _read(file: OwnedFile, *, with_symbols: bool) -> Library | None:
 
 
 def code_if_none_runs(libraries: list[Library], capability: int) -> list[Code]:
-    """The GPU code that they have instead. Empty if any of it runs on the card."""
+    """Return the libraries' GPU code if none of it runs on a card of this compute capability.
+
+    The list is empty if some of it runs, or if a library cannot be read.
+    """
     found = set()
     for library in libraries:
         try:

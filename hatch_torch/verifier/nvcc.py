@@ -1,4 +1,4 @@
-"""The CUDA toolkit, which matters only to what is built from source."""
+"""Find the CUDA toolkit, which matters only to what is built from source."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from hatch_torch.probe.system import System
 
 
 def find_nvcc(system: System) -> str | None:
-    """In the order in which torch's extension builder looks."""
+    """Return the path of nvcc, searching in the same order as torch's extension builder."""
     name = "nvcc.exe" if system.os == "windows" else "nvcc"
     home = system.env.get("CUDA_HOME") or system.env.get("CUDA_PATH")
     if home and system.exists(f"{home}/bin/{name}"):
@@ -16,4 +16,5 @@ def find_nvcc(system: System) -> str | None:
 
 
 def version_of(nvcc: str, system: System) -> Numbers:
+    """Run nvcc, and return the CUDA version that it reports."""
     return numbers(system.run([nvcc, "--version"]).output.partition("release")[2])

@@ -1,4 +1,4 @@
-"""Faults around NVIDIA's driver that would otherwise pass for a commoner one."""
+"""Find faults around NVIDIA's driver that would otherwise be mistaken for commoner ones."""
 
 from __future__ import annotations
 
@@ -21,10 +21,12 @@ def _applies(facts: Facts) -> bool:
 
 
 def driver_fault(facts: Facts) -> Problem | None:
+    """Return a problem if cuda-compat hides the driver, or the wrong kernel module is loaded."""
     return (_compat_hides_it(facts) or _closed_module(facts)) if _applies(facts) else None
 
 
 def access_fault(facts: Facts) -> Problem | None:
+    """Return a problem if the loader cannot find the driver, or a container has lost its GPU."""
     return (_off_the_path(facts) or _lost_by_the_container(facts)) if _applies(facts) else None
 
 
@@ -36,7 +38,10 @@ def _compat_hides_it(facts: Facts) -> Problem | None:
 
 
 def _closed_module(facts: Facts) -> Problem | None:
-    """The open one calls itself `NVIDIA UNIX Open Kernel Module`."""
+    """Return a problem if the proprietary kernel module is loaded for a card that it cannot drive.
+
+    The open module calls itself `NVIDIA UNIX Open Kernel Module`.
+    """
     machine = facts.machine
     banner = facts.system.read("/proc/driver/nvidia/version") or ""
     if "Kernel Module" not in banner or "Open" in banner or machine.jetson_l4t:
@@ -66,7 +71,10 @@ def _off_the_path(facts: Facts) -> Problem | None:
 
 
 def _lost_by_the_container(facts: Facts) -> Problem | None:
-    """The node is open to all users, so it is the container's cgroup that denies it."""
+    """Return a problem if a container has the GPU's device node but may not use it.
+
+    The node is open to all users, so it must be the container's cgroup that denies it.
+    """
     system = facts.system
     if not in_container(system) or not system.exists(_CONTROL_NODE):
         return None

@@ -1,4 +1,4 @@
-"""Whose a file or a module is: Python's, a package's, or that of a folder on PYTHONPATH."""
+"""Find who owns a file or a module: Python, a package, or a folder on PYTHONPATH."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ from hatch_torch.environment.package import OwnedFile, Package
 
 
 class Owner(NamedTuple):
+    """A file on sys.path, with the module and the package that it belongs to."""
+
     file: Path
     folder: Path  # the entry of sys.path that holds the file
     module: str  # the top-level one
@@ -23,6 +25,7 @@ class Owner(NamedTuple):
 
     @property
     def name(self) -> str:
+        """Return the package's name, or the module's if no package owns the file."""
         return self.package.name if self.package else self.module
 
     def _as_recorded(self) -> OwnedFile | None:
@@ -34,7 +37,10 @@ class Owner(NamedTuple):
 
     @property
     def _has_a_record(self) -> bool:
-        """conda and Linux distributions change files after the record is written."""
+        """Return whether the package's list of installed files can be trusted.
+
+        conda and Linux distributions change files after that list is written.
+        """
         package = self.package
         return bool(package and package.installer in ("uv", "pip", "") and package.key_files)
 
@@ -54,6 +60,7 @@ class Owner(NamedTuple):
 
 
 def pythonpath() -> list[Path]:
+    """Return the folders on PYTHONPATH, as absolute paths."""
     entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     return [Path(os.path.abspath(entry)) for entry in entries if entry]
 
@@ -65,7 +72,7 @@ def is_from_pythonpath(folder: Path, environment: Environment) -> bool:
 
 
 def find_file_owner(path: str, environment: Environment) -> Owner | None:
-    """Return None for a file that lies outside the environment's sys.path."""
+    """Return the owner of a file, or None if it lies outside the environment's sys.path."""
     file = Path(os.path.abspath(path))
     folders = [Path(os.path.abspath(entry)) for entry in environment.paths if entry]
     holding = [folder for folder in folders if folder in file.parents]

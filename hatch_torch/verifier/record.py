@@ -1,4 +1,4 @@
-"""The installed build and the hardware, against what the install recorded."""
+"""Compare the installed build and the hardware with what the install recorded."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from hatch_torch.verifier.findings import Advice, Finding
 
 
 def check_record(facts: Facts, torch: Torch, *, build_is_wrong: bool) -> Finding:
+    """Report whether torch or the hardware has changed since the install chose a build."""
     made = facts.record
     if facts.record_error:
         return Finding("record", "warn", facts.record_error, Advice("Install the project again."))
@@ -48,6 +49,7 @@ def check_record(facts: Facts, torch: Torch, *, build_is_wrong: bool) -> Finding
 
 
 def _or_build_again(advice: Advice | None, facts: Facts) -> Advice | None:
+    """Add the advice to clear uv's cache, if uv may have reused a choice from other hardware."""
     packages = facts.environment.packages.values()
     project = next((p for p in packages if p.has_record and p.is_built_once), None)
     if not project or (facts.record and facts.record.uv_project):

@@ -1,4 +1,4 @@
-"""What the trial found: the import, NumPy, the packages built on torch, and real work."""
+"""Report on running torch: the import, NumPy, the packages built on torch, and the devices."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from hatch_torch.verifier.findings import Finding
 
 
 def check(facts: Facts, *, earlier: list[Finding]) -> Iterator[Finding]:
+    """Yield the findings from running torch. `earlier` has those about the host and the build."""
     yield _import(facts)
     if shadowed := shadows.check_libraries(facts):
         yield shadowed

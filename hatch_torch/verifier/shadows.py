@@ -1,4 +1,4 @@
-"""Files that get loaded in place of torch's own: Python modules, and shared libraries."""
+"""Find Python modules and shared libraries that get loaded in place of torch's own."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ _HARMLESS = ("libgomp",)  # on every system, and made to be swapped
 
 
 def modules(facts: Facts) -> Finding | None:
-    """A script in this folder would import these, though verify-torch itself does not."""
+    """Return a failure if a file in this folder or on PYTHONPATH hides a module that torch needs.
+
+    A script in this folder would import that file, even where verify-torch itself does not.
+    """
     step = facts.trial.torch
     genuine = {**facts.environment.origins, **(step.value or {}).get("modules", {})}
     genuine["torch"] = str(facts.torch.folder / "__init__.py") if facts.torch else os.devnull
@@ -39,7 +42,7 @@ def modules(facts: Facts) -> Finding | None:
 
 
 def _modules_ahead_of_the_environment() -> Iterator[tuple[Path, Path]]:
-    """Each module or package in this folder or on PYTHONPATH, and the file that it runs."""
+    """Yield each module or package in this folder or on PYTHONPATH, and the file that it runs."""
     for folder in filter(os.path.isdir, [Path(), *pythonpath()]):
         for entry in sorted(Path(os.path.abspath(folder)).iterdir()):
             source = entry if entry.suffix == ".py" else entry / "__init__.py"
@@ -48,7 +51,7 @@ def _modules_ahead_of_the_environment() -> Iterator[tuple[Path, Path]]:
 
 
 def libraries(facts: Facts) -> dict[str, list[str]]:
-    """For each folder on LD_LIBRARY_PATH, the libraries that torch also brings."""
+    """Return, for each folder on LD_LIBRARY_PATH, its copies of libraries that torch brings."""
     folders = list(filter(os.path.isdir, facts.system.env.get("LD_LIBRARY_PATH", "").split(":")))
     if not folders or not facts.torch or facts.torch.vendor:
         return {}
@@ -71,7 +74,10 @@ def libraries(facts: Facts) -> dict[str, list[str]]:
 
 
 def check_libraries(facts: Facts) -> Finding | None:
-    """Where all the work came out right, a copy that was never loaded is no concern."""
+    """Warn of libraries on LD_LIBRARY_PATH that may be loaded in place of torch's own.
+
+    If every computation was right, copies that were never loaded are ignored.
+    """
     twins, loaded = libraries(facts), facts.trial.loaded_libraries
     if loaded is not None:
         twins = {
@@ -90,7 +96,7 @@ def check_libraries(facts: Facts) -> Finding | None:
 
 
 def system_cudnn(facts: Facts) -> str | None:
-    """The folder of the distribution's cuDNN, which a wheel's falls back on for a missing part."""
+    """Return the folder of the system's cuDNN, which a wheel's falls back on for a missing part."""
     for folder in _SYSTEM_FOLDERS:
         if any(name.startswith("libcudnn") for name in facts.system.listdir(folder)):
             return folder
@@ -98,7 +104,7 @@ def system_cudnn(facts: Facts) -> str | None:
 
 
 def step_against_compat(facts: Facts) -> str | None:
-    """How to take an image's cuda-compat out of the loader's way, if it is in it."""
+    """Say how to take cuda-compat off the loader's path, or return None if it is not on it."""
     system = facts.system
     for folder in system.env.get("LD_LIBRARY_PATH", "").split(":"):
         if "compat" in folder and system.exists(f"{folder}/libcuda.so.1"):

@@ -20,6 +20,8 @@ _LIBRARY_PATH = re.compile(r"/[^:'\"()]+\.(?:so[.\d]*|dylib)(?=[:,)'\"])")
 
 
 class LackedName(NamedTuple):
+    """A name that was looked up in a module and not found."""
+
     module: str
     name: str
 
@@ -36,7 +38,7 @@ class Raised(NamedTuple):
 
     @property
     def line(self) -> str:
-        """Its kind, and the first line of its message."""
+        """Return the exception's class and the first line of its message."""
         first = self.message.partition("\n")[0]
         return f"{self.kind}: {first}" if self.kind else first
 
@@ -46,23 +48,25 @@ class Raised(NamedTuple):
 
     @property
     def lacked_module(self) -> str | None:
+        """Return the module that the message says was not found."""
         found = _NO_MODULE.search(self.message)
         return found[1] if found else None
 
     @property
     def lacked_name(self) -> LackedName | None:
-        """What it wanted of a module that was found."""
+        """Return the name that the message says is missing from a module."""
         found = _NO_NAME.search(self.message) or _NO_ATTRIBUTE.search(self.message)
         return LackedName(found["module"], found["name"]) if found else None
 
     @property
     def lacked_library(self) -> str | None:
+        """Return the file name of the shared library that the loader could not find."""
         found = _NO_LIBRARY.search(self.message)
         return found[1] or found[2] if found else None
 
     @property
     def libraries(self) -> list[str]:
-        """The paths of the shared libraries that its message names."""
+        """Return the paths of the shared libraries that the message names."""
         return _LIBRARY_PATH.findall(self.message)
 
 

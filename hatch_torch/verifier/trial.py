@@ -1,4 +1,4 @@
-"""Trying torch for real: the order of the steps, and what became of each."""
+"""Run torch step by step in the checked environment, and keep the result of each step."""
 
 from __future__ import annotations
 
@@ -29,11 +29,13 @@ class Device(NamedTuple):
 
     @property
     def is_integrated(self) -> bool:
+        """Return whether it is integrated graphics, by torch's flag, its name or its chip."""
         by_name = _INTEGRATED.search(self.name) and not self.arch
         return bool(self.integrated or by_name or AMD_INTEGRATED.fullmatch(self.arch or ""))
 
     @property
     def half_precisions(self) -> list[str]:
+        """Return the 16-bit types to test on it."""
         return ["float16", "bfloat16"] if self.has_bfloat16 else ["float16"]
 
 
@@ -47,6 +49,8 @@ class Work(NamedTuple):
 
 @dataclass
 class Trial:
+    """The results of importing torch and computing with it."""
+
     torch: Step = field(default_factory=Step)
     imports: dict[str, Step] = field(default_factory=dict)  # of NumPy, the companions and triton
     listing: Step | None = None
@@ -58,16 +62,20 @@ class Trial:
 
     @property
     def working(self) -> list[str]:
-        """The GPUs on which real work came out right. That outweighs any table."""
+        """Return the GPUs on which the computations were right, which outweighs any table."""
         return [d for d in self.devices if d in self.work and not self.work[d].step.error]
 
     @property
     def driver_is_stuck(self) -> bool:
-        """Even the CPU's backward pass asks the driver, so nothing more can be tried."""
+        """Return whether listing the GPUs crashed or hung.
+
+        Nothing more can be tried then, since even a backward pass on the CPU calls the driver.
+        """
         return bool(self.listing and self.listing.died)
 
 
 def try_torch(worker: Worker, *, static: bool) -> Trial:
+    """Import torch and the packages beside it. Unless `static`, also compute on every device."""
     trial = Trial(find_culprit(worker, worker.import_torch(), worker.import_torch))
     if trial.torch.error:
         return trial
@@ -117,7 +125,10 @@ def _work_on(worker: Worker, trial: Trial, place: str, device: Device) -> Work:
 
 
 def _try_amd_cards_alone(worker: Worker, trial: Trial) -> None:
-    """rocBLAS gives up on all GPUs when it has no code for one of them."""
+    """Try each AMD card with the others hidden.
+
+    rocBLAS gives up on all GPUs when it has no code for one of them.
+    """
     variable = "HIP_VISIBLE_DEVICES"
     mask = os.environ.get(variable) or os.environ.get("CUDA_VISIBLE_DEVICES")
     names = mask.split(",") if mask else list(map(str, range(len(trial.devices))))
@@ -134,7 +145,7 @@ def _try_amd_cards_alone(worker: Worker, trial: Trial) -> None:
 
 
 def try_compiling(worker: Worker, trial: Trial) -> None:
-    """On one GPU of each kind that works, or else on the CPU."""
+    """Run torch.compile on one working GPU of each kind, or else on the CPU, and update `trial`."""
     if "cpu" not in trial.work or trial.work["cpu"].step.error:
         return
     one_of_each = {trial.devices[place]: place for place in reversed(trial.working)}

@@ -1,4 +1,4 @@
-"""Whether triton suits torch, and has the tools that it compiles with."""
+"""Check that triton suits torch, and has the tools that it compiles with."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ _COMPILING = "so torch.compile and triton's kernels will fail"
 
 
 def check(facts: Facts, torch: Torch) -> Finding | None:
+    """Return the finding about triton, or None if it is neither installed nor needed."""
     packages = facts.environment.packages
     tritons = [packages[name] for name in sorted(filter(TRITONS.fullmatch, packages))]
     if len(tritons) > 1:
@@ -66,7 +67,10 @@ def _against_torchs_pin(facts: Facts, torch: Torch, have: Package | None) -> Fin
 
 
 def _against_the_table(torch: Torch, have: Package | None) -> Finding | None:
-    """For triton-windows, which torch does not pin. Each torch goes with one minor version."""
+    """Warn if the table says that this triton is for another torch.
+
+    This is for triton-windows, which torch does not pin. Each torch goes with one minor version.
+    """
     if not have:
         return None
     runs = [run for run in fitting.runs_of(have.name) if "torch" in run.stack]
@@ -94,7 +98,7 @@ def _lacks_a_compiler(facts: Facts) -> Finding | None:
 
 
 def _has_an_old_ptxas(facts: Facts, torch: Torch, triton: Package) -> Finding | None:
-    """Its help lists the GPUs that it knows."""
+    """Warn if no ptxas that triton can use knows a GPU. Its help lists the GPUs that it knows."""
     system, folder = facts.system, triton.site / "triton/backends/nvidia/bin"
     cards = [g for g in facts.gpus_in_use if g.arch and torch.device == "cuda"]
     cards = [g for g in cards if rules.capability(g.arch or "") >= _FIRST_CARD_TO_OUTRUN_PTXAS]

@@ -1,4 +1,4 @@
-"""The environment variables that can break torch, and the trial that finds which one did."""
+"""Find the environment variable that breaks torch, by trying again without it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A process of the checked environment that has imported torch, and is replaced when it dies."""
+"""Run steps in a process of the checked environment, and replace that process when it dies."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ Variables = Mapping[str, str | None]  # None unsets one
 
 
 class Step(NamedTuple):
+    """The result of running one function of child.py: a value or an error, and its output."""
+
     value: Any = None
     error: str | None = None
     log: str = ""  # what it printed, warnings included
@@ -35,6 +37,7 @@ class Step(NamedTuple):
 
     @property
     def last_line(self) -> str:
+        """Return the last line of the error, or an empty string if there was none."""
         return (self.error or "").strip().rpartition("\n")[2]
 
 
@@ -48,7 +51,10 @@ def _ending(code: int | None, waited: float) -> str:
 
 
 class _Process:
-    """Spoken to through files, since a pipe can block and a hung grandchild keeps one open."""
+    """One run of child.py.
+
+    Tasks and answers go through files, since a pipe can block and a hung grandchild keeps one open.
+    """
 
     def __init__(self, interpreter: str, folder: Path, variables: Variables) -> None:
         self._tasks, self._answers, self._log = (
@@ -61,9 +67,15 @@ class _Process:
         self.is_alive = True
 
     def send(self, action: Callable[..., object], *arguments: object) -> None:
+        """Ask the process to call a function of child.py, without waiting for the answer."""
         self._tasks.write(f"{json.dumps([action.__name__, *arguments])}\n".encode())
 
     def receive(self, stall_seconds: float, tick: Callable[[], None]) -> Step:
+        """Wait for the next answer, calling `tick` meanwhile.
+
+        The process is stopped if it shows no progress for `stall_seconds`, or takes too long in
+        all.
+        """
         answer, logged = b"", 0
         started = moved = time.monotonic()
         while True:
@@ -88,6 +100,7 @@ class _Process:
         return "\n".join(filter(str.strip, text.splitlines()))
 
     def stop(self) -> tuple[int | None, str]:
+        """End the process, and return its status and any output from before it opened its log."""
         self.is_alive = False
         result = self._child.finish()
         self._child.ended_within(1)  # Windows cannot replace a library until then
@@ -97,7 +110,10 @@ class _Process:
 
 
 class Worker:
-    """Starts at once, so that the import overlaps whatever comes before the first step."""
+    """Runs steps in a process that has imported torch.
+
+    The process starts at once, so that the import overlaps whatever comes before the first step.
+    """
 
     def __init__(self, environment: Environment, progress: Progress) -> None:
         self._environment, self._progress = environment, progress
@@ -114,6 +130,7 @@ class Worker:
 
     @property
     def scratch(self) -> str:
+        """Return a temporary folder, which is deleted when the worker is closed."""
         return self._scratch.name
 
     def _start(self, variables: Variables) -> None:
@@ -127,16 +144,20 @@ class Worker:
         self._progress(self.activity)
 
     def import_torch(self) -> Step:
+        """Wait for the current process to import torch, and return the result."""
         self._import = self._import or self._process.receive(STALL_SECONDS, self._tick)
         return self._import
 
     @property
     def is_fresh(self) -> bool:
-        """Whether the next step will have a process to itself."""
+        """Return whether the next step will be the first in its process."""
         return not (self._process.is_alive and self._has_worked)
 
     def run(self, action: Callable[..., object], *arguments: object, patience: float = 1) -> Step:
-        """One of child.py's functions. `patience` scales the time after which it counts as hung."""
+        """Run a function of child.py, or return the failed import if torch does not import.
+
+        `patience` scales the time after which the step counts as hung.
+        """
         if not self._process.is_alive:
             self._start({})
         if (imported := self.import_torch()).error:
@@ -148,10 +169,11 @@ class Worker:
         return step
 
     def retire(self) -> None:
-        """The next step gets a new process."""
+        """Stop the current process, so that the next step gets a new one."""
         if self._process.is_alive:
             self._process.stop()
 
     def restart_with(self, variables: Variables) -> None:
+        """Start a new process with these variables changed. A value of None unsets one."""
         self.retire()
         self._start(variables)
