@@ -1,1 +1,1 @@
-"""Choosing with the index and the dependency graph in view. The door is `resolver`."""
+"""Choose a build by what the index has and what other packages need. Start at `resolver`."""

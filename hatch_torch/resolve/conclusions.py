@@ -1,4 +1,4 @@
-"""What follows from a match: the extensions to route or bound, and what a person must be told."""
+"""Turn a match into a resolution, with the extensions to pin and the messages for the user."""
 
 from __future__ import annotations
 
@@ -22,6 +22,10 @@ _AFRESH = "`hatch-torch sync --upgrade`"
 
 
 def conclude(match: Match, plain: Graph, requirements: Requirements) -> Resolution:
+    """Return the match's resolution, with its extensions, reasons and warnings added.
+
+    `plain` is the graph from before any package was moved to an older release.
+    """
     resolution = match.resolution
     found = (_extension(package, match) for package in match.graph.values())
     routed = tuple(sorted(filter(None, found), key=lambda extension: extension.name))
@@ -40,6 +44,7 @@ def conclude(match: Match, plain: Graph, requirements: Requirements) -> Resoluti
 
 
 def _extension(package: Dependency, match: Match) -> Extension | None:
+    """Return the wheel or the upper bound that a package needs beside this build, if any."""
     resolution = match.resolution
     if wheel := match.wheels.get(package.name) or from_torch_index(package, resolution):
         spec = f"=={wheel.file.version}"
@@ -100,7 +105,7 @@ def _declares_the_choice(demand: Demand, resolution: Resolution) -> bool:
 
 
 def _need(demand: Demand, resolution: Resolution) -> str:
-    """Why a build does not meet a demand, as words to follow the package's name."""
+    """Say why a build does not meet a demand, in words that follow the package's name."""
     choice, machine = resolution.choice, resolution.machine
     if not allows(demand.tie, resolution.version):
         return f"needs torch{demand.torch}, and torch here is {choice.label}"
@@ -124,6 +129,7 @@ def _need(demand: Demand, resolution: Resolution) -> str:
 
 
 def _failure(demand: Demand, resolution: Resolution) -> str:
+    """Return the warning for a package that will not work, with what to do about it."""
     name, choice = demand.package.name, resolution.choice
     major = cuda_major(choice.backend)
     rivals = [d for d in resolution.demands if d.cuda and d.cuda == major and not d.is_optional]
@@ -173,6 +179,7 @@ def _unbuilt(match: Match, routed: Iterable[Extension], asked: Requirements) -> 
 
 
 def _second_triton(match: Match) -> Iterator[str]:
+    """Warn if a package requires plain triton, which would overwrite the one that torch needs."""
     resolution = match.resolution
     vendors = vendor_triton(resolution.choice.backend, resolution.version)
     askers = match.graph[TRITON].needed_by - {"torch"} if TRITON in match.graph else set()
@@ -189,7 +196,7 @@ def _names(names: Iterable[str]) -> str:
 
 
 def blame(demands: Iterable[Demand], refusal: Refusal) -> str:
-    """A refusal with the packages that brought it about."""
+    """Return a refusal's message, preceded by the packages whose requirements caused it."""
     lines = [
         f"{demand.package} requires torch{demand.stack['torch']}."
         for demand in demands
@@ -200,6 +207,7 @@ def blame(demands: Iterable[Demand], refusal: Refusal) -> str:
 
 
 def unresolved(error: Unresolved) -> str:
+    """Return the warning that torch was chosen without the dependency graph."""
     return (
         "The dependencies could not be resolved, so torch was chosen without regard to them. "
         f"When they can be, run {_AFRESH}.\n{error}"

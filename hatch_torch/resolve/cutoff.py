@@ -21,6 +21,8 @@ from hatch_torch.uv.runner import Uv, UvError
 
 
 class Cutoff:
+    """Asks the installer for the newest release of a package that the user's date allows."""
+
     def __init__(
         self,
         installer: InstallerSettings,
@@ -29,7 +31,10 @@ class Cutoff:
         offline: bool,
         option_lines: Sequence[str] = (),
     ) -> None:
-        """`option_lines` are those of a requirements file, which may name the index."""
+        """Keep the settings.
+
+        `option_lines` come from a requirements file, and may name an index.
+        """
         self.installer, self.interpreter = installer, interpreter
         self.offline, self.option_lines = offline, option_lines
         self._newest: dict[str, Version] = {}

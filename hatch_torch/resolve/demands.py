@@ -1,4 +1,4 @@
-"""What the packages of a graph ask of torch's build, whether or not their metadata says so."""
+"""Work out what each package needs of torch's build, whether or not its metadata says so."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ from hatch_torch.resolve.graph.types import Dependency, Graph
 
 @dataclass(frozen=True)
 class Demand:
+    """What one package needs of torch's build: a release, a CUDA version or certain cards."""
+
     package: Dependency
     tie: str = ""  # the releases of torch that it needs, and does not declare
     cuda: int | None = None
@@ -30,11 +32,12 @@ class Demand:
 
     @property
     def oldest_card(self) -> int | None:
+        """Return the lowest compute capability that the package has code for, if that is known."""
         return self.cards.oldest
 
     @property
     def has_a_say(self) -> bool:
-        """Whether it rules out any build of the newest torch."""
+        """Return whether the package rules out any build of the newest torch."""
         return bool(self.cuda or self.toolkits) or not allows(self.torch, max(known_releases()))
 
     def lacks_toolkit(self, backend: str) -> bool:
@@ -43,20 +46,25 @@ class Demand:
 
     @property
     def stack(self) -> Mapping[str, str]:
+        """Return the specifiers that the package declares on torch and its companions."""
         return self.package.stack
 
     @property
     def torch(self) -> str:
+        """Return the specifier for the torch that it needs, declared or not."""
         return intersect(self.stack.get("torch", ""), self.tie)
 
     @property
     def is_optional(self) -> bool:
-        """Whether it works without its kernels. Its tie to torch holds all the same."""
+        """Return whether it works without its kernels. It needs the right torch all the same."""
         return self.package.name in extensions.OPTIONAL_KERNELS
 
 
 def demands_in(graph: Graph, machine: Machine) -> list[Demand]:
-    """The stack's own members are left to the catalog."""
+    """Return the demands of the packages that need something of torch's build.
+
+    torch and its companions are left out, since the catalog covers them.
+    """
     found = (_demand(graph[name], machine) for name in sorted(graph) if name not in STACK)
     return [demand for demand in found if demand.stack or demand.has_a_say or demand.tie]
 
@@ -90,7 +98,10 @@ def _cuda_by_name(package: Dependency) -> int | None:
 
 
 def _cuda_by_pin(package: Dependency, machine: Machine) -> int | None:
-    """A compiled wheel that pins torch was built against the default index's build of it."""
+    """Infer a package's major version of CUDA from its pin on torch.
+
+    A compiled wheel that pins torch was built against the default index's build of that release.
+    """
     torch = exact_version(package.stack.get("torch", ""))
     if not torch or not package.is_compiled:
         return None
@@ -112,7 +123,7 @@ def has_code_for(cards: Cards | int | None, machine: Machine) -> bool:
 
 
 def releases_where(name: str, suits: Callable[[Releases], bool]) -> str | None:
-    """A specifier for the newest unbroken stretch of a package's runs that suit."""
+    """Return a specifier for the newest unbroken range of releases that `suits` accepts, if any."""
     runs = extensions.releases_of(name)
     end = max((number for number, run in enumerate(runs) if suits(run)), default=None)
     if end is None:

@@ -1,4 +1,4 @@
-"""Choosing among the builds that an index really has."""
+"""Choose among the builds that an index really has."""
 
 from __future__ import annotations
 
@@ -34,11 +34,17 @@ _OFFLINE = "Offline, so only builds that the catalog knows to be published were 
 
 
 class Chosen(NamedTuple):
+    """A choice, and whether a missing page of the index may have affected it."""
+
     choice: Choice
     is_provisional: bool = False  # a companion's page was absent where torch's was there
 
 
 def choose_on(index: TorchIndex, machine: Machine, request: Request) -> Chosen:
+    """Choose the best build that `index` has for a machine, or raise Refusal.
+
+    If the index cannot be listed, the catalog says which builds exist.
+    """
     known = catalog.builds_for(machine.platform, machine.python, pypi=index.is_pypi)
     if index.channel:
         chosen = _choose_on_channel(index, machine, request, known)
@@ -53,7 +59,10 @@ def choose_on(index: TorchIndex, machine: Machine, request: Request) -> Chosen:
 
 
 def _with_assumed_release(known: Sequence[Build], request: Request) -> Sequence[Build]:
-    """PyPI cannot be listed from here, so take the project's word for a release that we lack."""
+    """Add a build for a requested release that the catalog lacks.
+
+    PyPI cannot be listed from here, so the release is assumed to exist.
+    """
     if any(allows(request.torch, version) for version in catalog.known_releases()):
         return known
     version = some_version(request.torch)
@@ -121,7 +130,11 @@ def _choose_by_listing(
 
 
 class _Search:
-    """Trusts the catalog for an old backend until that one wins, and only then asks for it."""
+    """Chooses a build while reading as few of the index's pages as it can.
+
+    The catalog is trusted for an old backend until that backend wins, and only then is its page
+    read.
+    """
 
     def __init__(
         self, index: TorchIndex, machine: Machine, request: Request, known: Sequence[Build]
@@ -134,6 +147,7 @@ class _Search:
         self.absent: dict[str, str] = {}  # by backend, the companion that has no page there
 
     def run(self, *, newest_backend: bool) -> Chosen:
+        """Choose repeatedly, until the index has the winning build and its companions."""
         if self.request.backend == "auto":
             self._list_current_backends()
         else:
@@ -157,13 +171,17 @@ class _Search:
                 return Chosen(choice.warn(*self._absent_pages(choice)), bool(self.absent))
 
     def _newest_backend(self) -> str | None:
-        """Of those that are listed with a build, and that the driver runs."""
+        """Return the newest listed backend that has a build and that the driver runs."""
         having = (b for b in self.listed if any(build.is_published for build in self.builds[b]))
         running = (b for b in having if not rules.driver_obstacle(b, self.machine))
         return max(running, key=toolkit, default=None)
 
     def _absent_pages(self, choice: Choice) -> list[str]:
-        """The index answers alike for a page that is missing and one that it refuses for now."""
+        """Return a warning for each missing page that changed the choice.
+
+        The index gives the same answer for a page that does not exist and one that it refuses for
+        now.
+        """
         if self.index.channel:  # which has only some of the backends
             return []
         absent = dict(self.absent)
@@ -195,7 +213,10 @@ class _Search:
             raise Refusal(f"The backend {backend!r} is unknown. {hint}")
 
     def _list_current_backends(self) -> None:
-        """Those that fit and may have new releases, and newer ones that the catalog lacks."""
+        """Read the pages of the backends that fit and may have new releases.
+
+        Also read those of newer backends that the index mentions and the catalog lacks.
+        """
         targets = (t for t in find_targets(self.machine) if self.request.supports_device(t.device))
         target = next(targets, Target("cpu"))
         current = {build.backend for build in self.known if self._is_current(build, target)}
@@ -239,7 +260,10 @@ class _Search:
 
 
 def _goes_with(companion: File, torch: str) -> bool:
-    """A nightly pins one night's torch, and may be published after it."""
+    """Return whether a companion's metadata allows this torch.
+
+    A nightly companion pins one night's torch, and may be published after it.
+    """
     from hatch_torch.index import metadata  # HTTP and TLS
 
     needs = (need for need in metadata.requirements(companion) if need.name.lower() == "torch")

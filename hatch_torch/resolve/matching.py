@@ -1,4 +1,4 @@
-"""The build of torch that suits one resolved graph best, and the packages that it still fails."""
+"""Find the build of torch that suits a resolved graph best, and the packages that it fails."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ Choose = Callable[[Requirements], Resolution]  # with no regard to the graph
 
 @dataclass(frozen=True)
 class Match:
+    """A graph, the best build for it, and the demands which that build does not meet."""
+
     graph: Graph
     limits: Limits
     resolution: Resolution
@@ -31,12 +33,13 @@ class Match:
 
     @property
     def failures(self) -> list[Demand]:
-        """The demands whose package will not work, rather than only be slower."""
+        """Return the unmet demands whose package will not work, rather than only be slower."""
         version = self.resolution.version
         return [d for d in self.unmet if not d.is_optional or not allows(d.tie, version)]
 
 
 def is_met(demand: Demand, resolution: Resolution) -> bool:
+    """Return whether the chosen build gives a package what it needs."""
     if not allows(demand.tie, resolution.version):
         return False
     if resolution.choice.device == "cuda" and demand.lacks_toolkit(resolution.choice.backend):
@@ -51,11 +54,16 @@ def is_met(demand: Demand, resolution: Resolution) -> bool:
 
 
 class Matcher:
+    """Finds the best build for a graph, without changing the versions in the graph."""
+
     def __init__(self, choose: Choose, requirements: Requirements, machine: Machine) -> None:
         self.choose, self.requirements, self.machine = choose, requirements, machine
 
     def match(self, graph: Graph, limits: Limits) -> Match:
-        """Raises Refusal if no build runs here within what the packages declare."""
+        """Return the best match for a graph that was resolved under `limits`.
+
+        Raises Refusal if no build runs here within what the packages declare.
+        """
         demands = demands_in(graph, self.machine)
         wanted, base = self._within_declared(demands, graph)
         for demand in demands:
@@ -78,6 +86,7 @@ class Matcher:
     def _within_declared(
         self, demands: Iterable[Demand], graph: Graph
     ) -> tuple[Requirements, Resolution]:
+        """Narrow the requirements to what the packages declare, and choose a build for them."""
         holds = [Need(name, spec) for demand in demands for name, spec in demand.stack.items()]
         holds += [Need(name) for name in COMPANIONS if name in graph]
         wanted = self.requirements.holding(holds)
@@ -90,6 +99,10 @@ class Matcher:
         return wanted, replace(resolution, holds={**resolution.holds, **companions})
 
     def _attempt(self, requirements: Requirements, base: Resolution) -> Resolution | None:
+        """Choose for narrower requirements.
+
+        Return None unless that serves the same GPUs as `base`.
+        """
         if requirements.request_for(self.machine) == base.request:
             return base
         try:
@@ -119,7 +132,7 @@ class Matcher:
     def _with_prebuilt(
         self, wanted: Requirements, base: Resolution, graph: Graph
     ) -> tuple[Resolution, dict[str, Wheel]]:
-        """Step torch back to a build that the `sources` have wheels for, for as many as can be."""
+        """Move to a build for which `sources` has wheels, for as many packages as possible."""
         sources = wanted.sources
         packages = [graph[name] for name in sources.templates if name in graph] if sources else []
         served: list[Dependency] = []
@@ -154,5 +167,9 @@ class Matcher:
 
 
 def _merit(match: Match) -> tuple[object, ...]:
-    """torch steps back for a package that would fail, and not for one that would only be slower."""
+    """Rank a match by fewer failures, then more prebuilt wheels, then a newer torch.
+
+    So an older torch is taken for a package that would fail, and not for one that would only be
+    slower.
+    """
     return -len(match.failures), len(match.wheels), match.resolution.version, -len(match.unmet)

@@ -1,4 +1,4 @@
-"""A project's requirements, with its whole dependency graph."""
+"""Build the requirements of a project, with a way to find its whole dependency graph."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ def for_lock(
     options: Sequence[str] = (),
     constraints: Sequence[str] = (),
 ) -> Requirements:
-    """With the graph that plain uv would lock, given these options for `uv lock`."""
+    """Return a project's requirements, with the graph that plain uv would lock.
+
+    `options` are passed to `uv lock`. Offline or without uv, a rougher graph is used.
+    """
     requirements = Requirements.of(settings, project.needs(settings.packages))
     requirements = requirements.holding(_within_the_cutoff(project, settings, lock, options))
     if not project.other_requirements:
@@ -72,7 +75,11 @@ def _within_the_cutoff(
 
 
 def for_pip(project: Project, settings: Settings, constraints: Sequence[str] = ()) -> Requirements:
-    """pip has no cheap way to resolve, so the table of extensions and `packages` stand in."""
+    """Return a project's requirements for an install by pip.
+
+    pip has no cheap way to resolve, so the table of extensions and the `packages` setting stand in
+    for the graph.
+    """
     requirements = Requirements.of(settings, project.needs(settings.packages))
     dependencies = Declared.of(project, settings.packages).constrained(constraints)
     return replace(requirements, dependencies=dependencies, sources=reachable_sources(settings))

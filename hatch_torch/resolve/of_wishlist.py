@@ -1,4 +1,4 @@
-"""The build of torch for an install request, in an environment that may hold packages already."""
+"""Choose torch for an install request, in an environment that may hold packages already."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ _NEEDS_A_BUILD = "needs `rocm`, which has no wheel, and your settings allow only
 
 
 def machine_for(environment: Environment, settings: Settings) -> Machine:
-    """The environment's Python counts, and not the one that runs this."""
+    """Return the machine, with the environment's Python in place of the one that runs this."""
     machine = settings.find_machine()._replace(python=environment.python)
     is_intel_python = environment.marker_values["platform_machine"] == "x86_64"
     if machine.platform == "macos-aarch64" and is_intel_python and not settings.machine_file:
@@ -51,6 +51,8 @@ def _pinned_backend(request: InstallRequest) -> str | None:
 
 
 class WishlistResolver:
+    """Resolves an install request's other packages, and chooses builds of torch to suit them."""
+
     def __init__(
         self,
         request: InstallRequest,
@@ -151,6 +153,7 @@ class WishlistResolver:
 
     @property
     def warnings(self) -> list[str]:
+        """Return a warning if the other packages could not be resolved."""
         text = (
             "The other packages could not be resolved, so torch was chosen without regard to them."
         )
@@ -158,40 +161,51 @@ class WishlistResolver:
 
     @property
     def sees_everything(self) -> bool:
+        """Return whether the request's dependency graph is fully known."""
         return not self.unresolved
 
     @property
     def wanted(self) -> list[str]:
-        """The members of the stack that the install will bring, as far as is known."""
+        """Return torch and the companions that the install will bring, as far as is known."""
         names = {package.name for package in self.request.required} | set(self.graph)
         return [name for name in STACK if name in names]
 
     @cached_property
     def specs(self) -> dict[str, str]:
-        """The specifiers on the stack, from the request and from the graph's other packages."""
+        """Return the specifiers on the stack, from the request and the graph's other packages."""
         others = (package for name, package in self.graph.items() if name not in STACK)
         declared = [Need(name, spec) for other in others for name, spec in other.stack.items()]
         return merged_specs([*self.request.needs, *declared])
 
     @cached_property
     def resolver(self) -> Resolver:
+        """Return the resolver for these settings. Offline, it uses the wheels in `--find-links`."""
         wheelhouse = find_wheelhouse(self.request.find_links) if self.settings.offline else ()
         return Resolver.of(
             self.settings, may_fall_back=not self.settings.channel, wheelhouse=wheelhouse
         )
 
     def _requirements_with(self, companions: list[str]) -> Requirements:
-        """A constraint on a companion that nothing wants must not hold torch back."""
+        """Return the requirements on torch and these companions only.
+
+        A constraint on a companion that nothing wants must not hold torch back.
+        """
         needs = [need for need in self.request.needs if need.name in ("torch", *companions)]
         return self.requirements.with_needs([*needs, *map(Need, companions)])
 
     def _within_the_cutoff(self, requirements: Requirements, names: list[str]) -> Requirements:
-        """Only the index knows a channel's dates, so its builds are not held."""
+        """Apply the `exclude-newer` date to `names`.
+
+        A channel's builds are not limited, since only their index knows their dates.
+        """
         limits = [] if self.settings.channel else self.cutoff.limits(names)
         return requirements.holding(limits)
 
     def around(self, torch: Torch) -> Resolution | None:
-        """The installed build, if its index still has it and every package can run beside it."""
+        """Resolve for the installed build, so that it can be kept.
+
+        Return None if its index no longer has it, or the requirements rule it out.
+        """
         is_the_default_indexs = "+" not in self.environment.packages["torch"].version
         index = TorchIndex(PYPI) if is_the_default_indexs else self.resolver.index
         companions = [name for name in self.wanted if name in COMPANIONS]
@@ -204,7 +218,11 @@ class WishlistResolver:
             return None
 
     def afresh(self, installed: Torch | None = None) -> Resolution:
-        """The best build here. Installed companions move with it."""
+        """Choose the best build here, with the installed companions to match.
+
+        A release that suits the installed packages is preferred if it serves the machine just as
+        well.
+        """
         present = (*self.wanted, *self.environment.packages)
         try:
             asked, newest = self._newest_with([name for name in COMPANIONS if name in present])
@@ -239,7 +257,7 @@ class WishlistResolver:
             raise Refusal(f"{refusal}\nYour `exclude-newer` date allows only {held}.") from None
 
     def _releases_that_suit_the_rest(self, installed: Torch | None) -> Iterator[str]:
-        """The better first."""
+        """Yield specifiers on torch that suit the packages which stay installed, best first."""
         if self.settings.channel:
             return
         staying = (
@@ -255,5 +273,6 @@ class WishlistResolver:
 
 
 def _is_as_good(one: Resolution, other: Resolution) -> bool:
+    """Return whether `one` serves the same GPUs, with no more faults or variables to set."""
     needs_no_more = len(one.choice.env) <= len(other.choice.env)
     return one.serves_as_well_as(other) and one.faults <= other.faults and needs_no_more

@@ -1,4 +1,4 @@
-"""A resolution as plain requirements, for the installers that read no route."""
+"""Express a resolution as plain requirements, which any installer can read."""
 
 from __future__ import annotations
 
@@ -23,9 +23,11 @@ class Pin(NamedTuple):
 
     @classmethod
     def to(cls, file: File, extras: tuple[str, ...] = ()) -> Pin:
+        """Return a pin to exactly this file."""
         return cls(file.name, file=file, extras=extras)
 
     def is_met_by(self, version: str) -> bool:
+        """Return whether a version is the pinned file's, or lies within the bounds."""
         return allows(f"=={self.file.version}" if self.file else self.spec, version)
 
     def __str__(self) -> str:
@@ -34,7 +36,10 @@ class Pin(NamedTuple):
 
 
 def pins_for(resolution: Resolution, companions: Sequence[tuple[str, str]]) -> dict[str, Pin]:
-    """torch, the companions named with their specifiers, and what only the index has for them."""
+    """Return pins for torch, the companions, and their dependencies that only the index has.
+
+    `companions` holds pairs of a name and a specifier.
+    """
     choice, version = resolution.choice, resolution.version
     pins = {"torch": Pin("torch", torch_spec(resolution))}
     for name, _ in companions:
@@ -53,4 +58,5 @@ def pins_for(resolution: Resolution, companions: Sequence[tuple[str, str]]) -> d
 
 
 def pin_for(extension: Extension) -> Pin:
+    """Return a pin to an extension's chosen file, or else to its bounds."""
     return Pin.to(extension.file) if extension.file else Pin(extension.name, extension.spec)

@@ -1,4 +1,4 @@
-"""Extensions that have a wheel for each backend: on the PyTorch index, or where `sources` says."""
+"""Find an extension's wheel for a backend, on the PyTorch index or where `sources` says."""
 
 from __future__ import annotations
 
@@ -25,12 +25,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Wheel:
+    """A prebuilt file of an extension, and the index that lists it."""
+
     index: Index
     file: File
 
 
 def on_torch_index(package: Dependency, resolution: Resolution) -> list[File]:
-    """Every release of a package that the chosen backend has for this machine, newest first."""
+    """Return a package's files that the chosen backend has for this machine, newest first."""
     if package.name not in ON_TORCH_INDEX or package.has_own_source or not resolution.is_listed:
         return []
     files = StackFiles(resolution).fitting(package.name, package.spec)
@@ -38,7 +40,7 @@ def on_torch_index(package: Dependency, resolution: Resolution) -> list[File]:
 
 
 def from_torch_index(package: Dependency, resolution: Resolution) -> Wheel | None:
-    """The backend's own build of the release that the graph has."""
+    """Return the chosen backend's own build of the release in the graph, if there is one."""
     files, stack = on_torch_index(package, resolution), StackFiles(resolution)
     if package.version and package.name not in PLACEHOLDERS:
         files = [file for file in files if file.public == Version(package.version.public)]
@@ -49,14 +51,18 @@ def from_torch_index(package: Dependency, resolution: Resolution) -> Wheel | Non
 
 
 class Sources:
-    """The `sources` setting. Only the hosts that it names are asked."""
+    """Finds wheels through the `sources` setting. Only the hosts that it names are asked."""
 
     def __init__(self, templates: Mapping[str, str], keep: Mapping[str, str]) -> None:
-        """`keep` has the locked releases, which stay wherever they can."""
+        """Keep the URL templates by package.
+
+        `keep` has the locked releases, which are preferred.
+        """
         self.templates, self.keep = templates, keep
         self._reader: Reader | None = None
 
     def find(self, package: Dependency, resolution: Resolution) -> Wheel | None:
+        """Return a wheel from the package's source that is built for the chosen torch, if any."""
         template = self.templates[package.name]
         for url in source_urls(template, resolution.choice.backend, resolution.version):
             files, flat = self._listing(url, package.name)

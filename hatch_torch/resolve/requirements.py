@@ -26,7 +26,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Requirements:
-    """They hold for any machine. Markers are evaluated when one is named."""
+    """What a build of torch must satisfy, on any machine.
+
+    Markers are evaluated only in `request_for`. The methods that narrow the requirements return a
+    copy.
+    """
 
     needs: tuple[Need, ...] = ()
     backend: str = "auto"
@@ -50,6 +54,7 @@ class Requirements:
 
     @classmethod
     def of(cls, settings: Settings, needs: Iterable[Need] = ()) -> Requirements:
+        """Return the requirements that the settings and `needs` make."""
         backend = settings.named_backend or "auto"
         prefer = tuple(settings.prefer.items())
         return cls(
@@ -58,39 +63,48 @@ class Requirements:
 
     @classmethod
     def of_checkout(cls, checkout: Checkout) -> Requirements:
+        """Return the requirements from a checkout's settings and needs, without its graph."""
         return cls.of(checkout.settings, checkout.needs)
 
     @classmethod
     def typed(cls, settings: Settings, torch: str) -> Requirements:
-        """From a specifier as someone typed it."""
+        """Return the requirements for a specifier on torch as a user typed it."""
         return cls.of(settings).within(without_local(typed_specifier(torch)))
 
     def within(self, spec: str) -> Requirements:
+        """Also limit torch to `spec`."""
         return replace(self, limit=intersect(self.limit, spec))
 
     def preferring(self, backend: str | None) -> Requirements:
+        """Prefer this backend, in place of any earlier preference."""
         return replace(self, prefer=backend)
 
     def on(self, backend: str) -> Requirements:
-        """For this backend, whatever the settings say."""
+        """Require this backend, whatever the settings say."""
         return replace(self, backend=backend, backends=())
 
     def among(self, backends: Iterable[str]) -> Requirements:
+        """Allow only these backends, unless the settings already list some."""
         return replace(self, backends=self.backends or tuple(backends))
 
     def with_needs(self, needs: Iterable[Need]) -> Requirements:
+        """Replace the requirements on torch and its companions."""
         return replace(self, needs=tuple(needs))
 
     def settled(self, limits: Limits) -> Requirements:
+        """Resolve the graph under these limits, and move no other package to an older release."""
         return replace(self, settled_limits=limits)
 
     def holding(self, holds: Iterable[Need]) -> Requirements:
+        """Add bounds on torch or its companions that come from outside the project's own needs."""
         return replace(self, holds=(*self.holds, *holds))
 
     def without(self, label: str, why: str) -> Requirements:
+        """Rule out a build or a whole backend. `why` is the reason that the user is shown."""
         return replace(self, ruled_out=(*self.ruled_out, (label, why)))
 
     def request_for(self, machine: Machine) -> Request:
+        """Evaluate the markers for a machine, and merge everything into one request."""
         needs = [need for need in self.needs if need.applies(machine)]
         specs = merged_specs(need for need in needs if not need.hint)
         for hold in self.holds:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Extension:
-    """A package outside the stack that must be bounded or routed for the chosen build."""
+    """A package outside the stack that needs a bound or a particular file for the chosen build."""
 
     name: str
     spec: str
@@ -33,6 +33,8 @@ class Extension:
 
 @dataclass(frozen=True)
 class Resolution:
+    """The build that was chosen for a machine, and what that means for the other packages."""
+
     choice: Choice
     machine: Machine
     request: Request
@@ -50,13 +52,15 @@ class Resolution:
 
     @property
     def version(self) -> Version:
+        """Return the chosen release of torch."""
         return Version(self.choice.torch)
 
     def serves_as_well_as(self, other: Resolution) -> bool:
+        """Return whether both use the same kind of device, and leave out the same GPUs."""
         ours, theirs = self.choice, other.choice
         return ours.device == theirs.device and ours.left_out == theirs.left_out
 
     @property
     def is_listed(self) -> bool:
-        """Whether its files can be named, rather than only its version bounded."""
+        """Return whether the build's files can be named, rather than only its version bounded."""
         return self.choice.index_url != PYPI and self.index.can_list

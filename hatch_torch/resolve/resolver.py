@@ -1,4 +1,4 @@
-"""The one door to a choice: Requirements in, a Resolution out."""
+"""The entry point for choosing a build. It takes Requirements and returns a Resolution."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ __all__ = ["Resolution", "Resolver"]
 
 @dataclass(frozen=True)
 class Resolver:
+    """Chooses builds from one index, and may fall back to PyPI if that gives no answer."""
+
     index: TorchIndex
     may_fall_back: bool = False  # to PyPI, when the index gives no answer
     fell_back: str | None = None
@@ -31,17 +33,23 @@ class Resolver:
     def of(
         cls, settings: Settings, *, may_fall_back: bool = True, wheelhouse: Sequence[File] = ()
     ) -> Resolver:
-        """An index that the user has named is never given up."""
+        """Return a resolver for the settings. It never falls back from an index the user named."""
         index = TorchIndex.of(settings, wheelhouse)
         return cls(index, may_fall_back=may_fall_back and not settings.index_url)
 
     @classmethod
     def after(cls, resolution: Resolution) -> Resolver:
-        """For the rest of the same install, which must not mix two indexes."""
+        """Return a resolver on the index that `resolution` used.
+
+        One install must not mix two indexes.
+        """
         return cls(resolution.index, fell_back=resolution.fell_back)
 
     def resolve(self, requirements: Requirements, machine: Machine) -> Resolution:
-        """Raises Refusal when nothing fits, and IndexFailure when the index does not say."""
+        """Choose the best build for a machine.
+
+        Raises Refusal when nothing fits, and IndexFailure when the index gives no answer.
+        """
         try:
             if requirements.dependencies is None:
                 return self._choose(requirements, machine)
@@ -55,6 +63,7 @@ class Resolver:
             return self._fall_back(failure, requirements, machine)
 
     def attempt(self, requirements: Requirements, machine: Machine) -> Resolution | None:
+        """Resolve, but return None when nothing fits."""
         try:
             return self.resolve(requirements, machine)
         except Refusal:

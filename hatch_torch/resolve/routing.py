@@ -1,4 +1,4 @@
-"""A resolution as bounds, for when the installer must pick the exact versions."""
+"""Express a resolution as bounds, for when the installer must pick the exact versions."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from hatch_torch.resolve.resolution import Resolution
 
 
 def torch_spec(resolution: Resolution) -> str:
-    """The hardware's bounds, and the other packages' where those exclude anything more.
+    """Return the hardware's bounds on torch, and other packages' where those exclude more.
 
     uv settles the stack first. Left free, it takes the newest torch, and then walks the package
     that pins an older one back to some ancient release with no pin.
@@ -35,7 +35,7 @@ def torch_spec(resolution: Resolution) -> str:
 
 
 def _excluded_unseen(torch: Version, resolution: Resolution) -> bool:
-    """Whether a required companion fails beside a release, with no pin for uv to go by."""
+    """Return whether a required companion fails beside a release, with no pin to tell uv so."""
     return any(
         COMPANIONS[name].tie is Tie.CATALOG
         and not some_version(intersect(spec, companion_spec(name, torch)))
@@ -44,7 +44,11 @@ def _excluded_unseen(torch: Version, resolution: Resolution) -> bool:
 
 
 def companion_bound(name: str, resolution: Resolution) -> str:
-    """What other packages hold it to, and the guard against the wrong torch if that agrees."""
+    """Return the bounds that other packages put on a companion.
+
+    The catalog's guard against a release for the wrong torch is added, unless it conflicts with
+    them.
+    """
     held, guarded = resolution.holds.get(name, ""), guard(name, resolution.version)
     required = dict(resolution.request.companions).get(name, "")
     agrees = some_version(intersect(held, required, guarded))

@@ -1,4 +1,4 @@
-"""The files on the index that must move with a chosen torch."""
+"""Find the files on the index that must be installed together with a chosen torch."""
 
 from __future__ import annotations
 
@@ -45,25 +45,32 @@ def _with_requires_python(file: File) -> File:
 
 
 class StackFiles:
+    """Finds the files of torch, its companions and their dependencies for one resolution."""
+
     def __init__(self, resolution: Resolution) -> None:
         self.resolution = resolution
         self.index, self.machine = resolution.index, resolution.machine
         self.choice = resolution.choice
 
     def prefetch(self, names: Sequence[str]) -> None:
+        """Fetch the chosen backend's pages for several packages at once."""
         self.index.prefetch([self.choice.backend], names, self.machine.os)
 
     def fitting(self, name: str, spec: str = "", backend: str | None = None) -> list[File]:
-        """Best first, from the chosen backend unless another is named."""
+        """Return a package's files that fit the machine and `spec`, best first.
+
+        They come from the chosen backend unless another is named.
+        """
         files = self.index.files(backend or self.choice.backend, name, self.machine)
         return newest_first(files, self.machine, spec)
 
     @property
     def torch(self) -> File:
+        """Return the file of the chosen torch."""
         return self.fitting("torch", f"=={self.choice.torch}")[0]
 
     def companion_files(self, name: str, spec: str = "") -> tuple[str, list[File]]:
-        """The backend that has a companion for this torch, and its files there."""
+        """Return the backend that has a companion for this torch, and its files there."""
         spec = intersect(spec, companion_spec(name, self.resolution.version))
         files = self.fitting(name, spec)
         companion = COMPANIONS[name]
@@ -75,7 +82,10 @@ class StackFiles:
         return self.choice.backend, files
 
     def companion(self, name: str, spec: str = "") -> File | None:
-        """Past the catalog's newest release, only a wheel's metadata says what it goes with."""
+        """Return the best file of a companion whose metadata accepts the chosen torch.
+
+        Past the catalog's newest release, only the metadata says which torch a wheel goes with.
+        """
         _, files = self.companion_files(name, spec)
         return next(filter(self.accepts_the_choice, files), None)
 
@@ -128,17 +138,21 @@ class StackFiles:
 
     @property
     def by_amd(self) -> bool:
+        """Return whether this is a ROCm build for Windows, which AMD publishes."""
         return self.machine.os == "windows" and device_of(self.choice.backend) == "rocm"
 
     @property
     def _has_triton(self) -> bool:
-        """Whether plain `triton` must come from the index too."""
+        """Return whether plain `triton` must come from the index too."""
         on_arm = only_index_has_triton(self.machine.platform, self.resolution.version)
         is_cuda = device_of(self.choice.backend) == "cuda"
         return self.by_amd or (on_arm and is_cuda and bool(self.fitting(TRITON)))
 
     def device_extras(self, file: File) -> tuple[str, ...]:
-        """On AMD's own index, a companion may select device code by the same extras as torch."""
+        """Return those of the choice's extras that a file also has.
+
+        On AMD's own index, a companion may select device code by the same extras as torch.
+        """
         if not self.choice.extras:
             return ()
         conditions = " ".join(str(need.marker) for need in _requirements(file))

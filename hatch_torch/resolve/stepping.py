@@ -1,4 +1,4 @@
-"""Resolve first, then choose: stepping packages back until the whole graph runs on the machine."""
+"""Move packages to older releases until the whole dependency graph runs on the machine."""
 
 from __future__ import annotations
 
@@ -28,6 +28,10 @@ from hatch_torch.selection.choose import runnable
 def resolve_with_graph(
     choose: Choose, requirements: Requirements, dependencies: Dependencies, machine: Machine
 ) -> Resolution:
+    """Choose a build that suits the dependency graph.
+
+    If the graph cannot be resolved, choose by the declared requirements alone, and add a warning.
+    """
     by_the_graph = requirements
     if requirements.hints_give_way and dependencies.guess() != dependencies:
         needs = (need._replace(spec="") if need.hint else need for need in requirements.needs)
@@ -40,6 +44,8 @@ def resolve_with_graph(
 
 
 class _Stepper:
+    """Resolves the graph under ever tighter limits, for as long as fewer packages fail."""
+
     def __init__(
         self,
         choose: Choose,
@@ -52,6 +58,7 @@ class _Stepper:
         self.matcher = Matcher(choose, requirements, machine)
 
     def run(self) -> Resolution:
+        """Match the graph, step back the packages that fail, and return the best resolution."""
         settled = self.requirements.settled_limits
         plain = self._graph(settled or {})
         try:
@@ -76,7 +83,10 @@ class _Stepper:
             return None
 
     def _within_what_runs(self, plain: Graph, refusal: Refusal) -> Match:
-        """Plain uv's packages want a torch that does not run here."""
+        """Resolve again with torch limited to the releases that run here.
+
+        This is for when the packages that plain uv picks want a torch that does not.
+        """
         alone = self.choose(self.requirements)  # if this refuses too, no package is to blame
         limit = _only(set(self._releases(alone)))
         if limit and (match := self._try({"torch": limit})):
@@ -84,7 +94,7 @@ class _Stepper:
         raise Refusal(conclusions.blame(demands_in(plain, self.machine), refusal))
 
     def _releases(self, like: Resolution) -> dict[Version, set[int | None]]:
-        """The releases that run here within the project's own needs, with their CUDA majors."""
+        """Return each release that runs here and meets the requirements, with its CUDA majors."""
         machine = self.machine
         known = builds_for(machine.platform, machine.python, pypi=like.index.is_pypi)
         releases: dict[Version, set[int | None]] = {}
@@ -93,7 +103,7 @@ class _Stepper:
         return releases
 
     def _step_back(self, match: Match) -> Match | None:
-        """A graph with fewer failures, on the newest CUDA major that has one."""
+        """Return a match with fewer failures, on the newest CUDA major that has one."""
         releases = self._releases(match.resolution)
         majors = {major for found in releases.values() for major in found}
         for major in sorted(majors, key=lambda major: major or 0, reverse=True):
@@ -107,7 +117,7 @@ class _Stepper:
     def _limits_to_try(
         self, match: Match, major: int | None, releases: set[Version]
     ) -> Iterator[Limits]:
-        """All packages' limits at once, and then each alone, since one may be pinned."""
+        """Yield all packages' limits at once, and then each alone, since one may be pinned."""
         demands = [d for d in match.resolution.demands if not d.is_optional or d in match.failures]
         unfit = [d for d in demands if d in match.unmet or (major and d.cuda not in (None, major))]
         # uv sees to what is declared. A tie that it cannot see must suit the packages that stay.
@@ -125,7 +135,7 @@ class _Stepper:
     def _limit(
         self, demand: Demand, match: Match, major: int | None, releases: set[Version]
     ) -> tuple[str, str] | None:
-        """A name and a specifier that would rid the graph of a demand."""
+        """Return a name and a specifier that would rid the graph of a demand."""
         package, resolution = demand.package, match.resolution
         if package.has_own_source:
             return None
@@ -152,7 +162,7 @@ class _Stepper:
 
 
 def _only(releases: set[Version]) -> str:
-    """A specifier for these releases. Unknown later ones count as the newest known does."""
+    """Return a specifier for these releases. Later, unknown ones count as the newest known does."""
     if not releases:
         return ""
     oldest, newest = min(releases), max(releases)

@@ -145,6 +145,7 @@ def as_choice(kept: SystemTorch, settings: Settings) -> Choice:
 
 
 def _unmet(found: SystemTorch, limits: Iterable[Limit]) -> Iterator[str]:
+    """Yield an objection for each limit that the system's packages do not meet."""
     torch = found.torch
     for who, name, spec, cuda, must_be_there in limits:
         package = real_package(found.environment, name)
@@ -159,7 +160,10 @@ def _unmet(found: SystemTorch, limits: Iterable[Limit]) -> Iterator[str]:
 
 
 def _why_it_cannot_run(found: SystemTorch, settings: Settings, machine: Machine) -> str | None:
-    """With the backend `system` it need only import, since the user has chosen it."""
+    """Say why a torch does not suit this machine or the settings, or return None if it does.
+
+    With the backend `system` it is tried only on the CPU, since the user has chosen it.
+    """
     torch = found.torch
     if settings.backend == SYSTEM:
         return found.try_on("cpu").error or None

@@ -36,7 +36,7 @@ class TorchIndex:
         wheelhouse: Sequence[File] = (),
         channel: str | None = None,
     ) -> None:
-        """`setting` is None for PyTorch's own. A `wheelhouse` stands in for it when offline."""
+        """Use the index `setting`, or PyTorch's own for None. Offline, `wheelhouse` replaces it."""
         self.setting, self.offline, self.wheelhouse = setting, offline, wheelhouse
         self.base, self.channel = setting or DEFAULT_INDEX, channel
         if channel and "{backend}" in self.base:
@@ -46,6 +46,7 @@ class TorchIndex:
 
     @classmethod
     def of(cls, settings: Settings, wheelhouse: Sequence[File] = ()) -> TorchIndex:
+        """Return the index that the settings name."""
         return cls(
             settings.index_url,
             offline=settings.offline,
@@ -55,7 +56,7 @@ class TorchIndex:
 
     @classmethod
     def around(cls, url: str) -> TorchIndex:
-        """The index of which `url` is one backend's part."""
+        """Return the whole index, given the URL of one backend's part of it."""
         backend = in_url(url)
         if not backend:  # PyPI, or AMD's index, which is one for all of its backends
             return cls(PYPI if url == PYPI else None)
@@ -64,6 +65,7 @@ class TorchIndex:
 
     @cached_property
     def reader(self) -> Reader:
+        """Return the reader of the index's pages, which is made on first use."""
         from hatch_torch.index.reader import Reader  # HTTP and TLS, which offline never needs
 
         return Reader()
@@ -74,10 +76,15 @@ class TorchIndex:
 
     @property
     def can_list(self) -> bool:
+        """Return whether its pages can be read.
+
+        PyPI's never are, and offline only local ones can.
+        """
         at_hand = self.base.startswith("file:") or bool(self.wheelhouse)
         return not self.is_pypi and (at_hand or not self.offline)
 
     def url(self, backend: str, system: str) -> str:
+        """Return the URL that has a backend's packages for an operating system."""
         if self.is_pypi or system == "macos":
             return PYPI
         is_pytorchs = not self.setting and not self.channel
@@ -88,22 +95,27 @@ class TorchIndex:
         return f"{self.base}/{backend}"
 
     def for_route(self, backend: str, system: str) -> Index:
+        """Return a backend's URL, and whether it is a flat list of files, for an installer."""
         url = self.url(backend, system)
         return Index(url, flat=self.reader.page(url, "torch").flat)
 
     @cached_property
     def advertised(self) -> list[str]:
-        """The backends on its front page."""
+        """Return the backends on the index's front page."""
         from hatch_torch.index.reader import backends_at
 
         return [] if "{backend}" in self.base or self.wheelhouse else backends_at(self.base)
 
     def prefetch(self, backends: Iterable[str], names: Sequence[str], system: str) -> None:
+        """Fetch the pages of these packages for all of these backends at once."""
         if not self.wheelhouse:
             self.reader.prefetch((self.url(b, system), name) for b in backends for name in names)
 
     def listed(self, backend: str, name: str, system: str) -> list[File]:
-        """A project's page, other backends' strays included. Only a channel has pre-releases."""
+        """Return the files on a package's page, including any that belong to other backends.
+
+        Pre-releases are left out, except on a channel and for AMD's releases.
+        """
         files = self.wheelhouse or self.reader.page(self.url(backend, system), name).files
         files = [file for file in files if file.name == name]
         if self.channel:
@@ -111,14 +123,14 @@ class TorchIndex:
         return [file for file in files if not file.version.is_prerelease or file.is_amds_release]
 
     def files(self, backend: str, name: str, machine: Machine) -> list[File]:
-        """A project's files that really are of this backend."""
+        """Return a package's files, without the stack's builds for other backends."""
         listed = self.listed(backend, name, machine.os)
         if name not in STACK:
             return listed
         return [file for file in listed if _is_of(file, backend, machine.platform)]
 
     def builds(self, backend: str, machine: Machine, known: Sequence[Build]) -> list[Build]:
-        """A backend's builds: the `known` ones as the listing has them, and any that it adds."""
+        """Return a backend's builds: the `known` ones as the index has them, and any new ones."""
         wheels: dict[Version, list[File]] = {}
         for file in self.files(backend, "torch", machine):
             if file.is_wheel:

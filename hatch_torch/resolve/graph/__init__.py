@@ -1,1 +1,1 @@
-"""Finding out what the whole dependency graph holds, from uv, from pip, or from the table."""
+"""Find the whole dependency graph, from uv, from pip, or from the table of extensions."""

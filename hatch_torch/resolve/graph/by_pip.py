@@ -34,6 +34,8 @@ SECONDS = 300
 
 
 class PipWalk:
+    """Builds the graph from dry runs of pip, one for each level of dependencies."""
+
     def __init__(
         self,
         interpreter: str,
@@ -44,16 +46,22 @@ class PipWalk:
         direct: Sequence[str] = (),
         installed: Mapping[str, Package] | None = None,
     ) -> None:
-        """The three sequences hold lines of requirements files. `direct` has folders and URLs."""
+        """Keep the inputs.
+
+        `options`, `constraints` and `direct` hold lines of requirements files, and `direct` has
+        those that name folders and URLs.
+        """
         self.interpreter, self.declared = interpreter, declared.guess()
         self.options, self.constraints, self.direct = options, constraints, direct
         self.installed = installed or {}
         self._reports: dict[str, dict[str, Any]] = {}  # by the requirement that was asked for
 
     def guess(self) -> Declared:
+        """Return the declared requirements, for when pip fails."""
         return self.declared
 
     def graph(self, slot: Slot, limits: Limits) -> Graph:
+        """Follow the requirements level by level, but not into the stack. Raises Unresolved."""
         graph = self.declared.graph(slot, {})
         followed: set[tuple[object, ...]] = set()
         level = [(PROJECT, line) for line in self.declared.lines if line.applies(slot)]
@@ -85,6 +93,7 @@ class PipWalk:
         return self._dry_run(self.direct) if self.direct else []
 
     def _ask(self, lines: Sequence[Line], limits: Limits) -> list[dict[str, Any]]:
+        """Return a report for each line, and run pip only for those that are not known yet."""
         specs: dict[str, str] = {}
         for line in (*lines, *parse_lines(self.constraints)):
             if line in lines or line.name in specs:
@@ -117,7 +126,7 @@ def dry_run(interpreter: str, lines: Sequence[str]) -> list[dict[str, Any]]:
 
 
 def _report_on(package: Package) -> dict[str, Any]:
-    """As pip would write it, which keeps an installed package that will do."""
+    """Describe an installed package as pip's report would, since pip keeps one that fits."""
     needs = list(map(str, package.requirements))
     described = {"name": package.name, "version": package.version, "requires_dist": needs}
     return {"metadata": described, "download_info": {"url": package.source_url or ""}}

@@ -1,4 +1,4 @@
-"""The graph that plain uv would lock."""
+"""Find the graph that plain uv would lock."""
 
 from __future__ import annotations
 
@@ -51,24 +51,28 @@ class UvLock:
     _limited: dict[tuple[str, ...], UvLock] = field(default_factory=dict, init=False)
 
     def constrained(self, constraints: Sequence[str]) -> UvLock:
+        """Return a copy with more constraints.
+
+        The copy is cached, so that it is locked only once.
+        """
         key = tuple(constraints)
         if key and key not in self._limited:
             self._limited[key] = replace(self, constraints=(*self.constraints, *key))
         return self._limited[key] if key else self
 
     def limited(self, slot: Slot, limits: Limits) -> UvLock:
-        """Return the same with limits on some packages, for one platform."""
+        """Return a copy with limits on some packages, for one platform."""
         marker = markers.of_platform(slot.platform)
         pairs = sorted(limits.items())
         return self.constrained([markers.limited(name + spec, marker) for name, spec in pairs])
 
     def without_routes(self) -> UvLock:
-        """Return the same with nothing stubbed or routed, and from the versions that it locked."""
+        """Return a copy with no stubs or indexes of ours, which keeps the versions locked here."""
         return replace(self, keep=self.lock, stubbed=(), routes={})
 
     @property
     def lock(self) -> Lockfile:
-        """The lock. Raises Unresolved."""
+        """Return the scratch copy's lock, running uv on first use. Raises Unresolved."""
         if isinstance(self._outcome, Unresolved):
             raise self._outcome
         return self._outcome
@@ -83,6 +87,7 @@ class UvLock:
                 return Unresolved(error.output)
 
     def write_copy(self, folder: Path) -> None:
+        """Write the scratch project into `folder`, with a lock that has the versions to keep."""
         scratch.write_workspace(
             folder,
             self.project,
@@ -100,13 +105,16 @@ class UvLock:
 
     @property
     def members(self) -> list[str]:
+        """Return the names of the workspace's members, and of the stubs that hold their stack."""
         names = [member.name for member in self.project.family]
         return [*names, *map(scratch.stack_holder, names)]
 
     def guess(self) -> Declared:
+        """Return the declared requirements, for when uv fails."""
         return Declared.of(self.project, sourced=self.project.sourced_names).guess()
 
     def graph(self, slot: Slot, limits: Limits) -> Graph:
+        """Lock under `limits`, and return what one platform and Python get. Raises Unresolved."""
         source = self.limited(slot, limits)
         if slot not in source._graphs:
             source._graphs[slot] = source._read_graph(slot)

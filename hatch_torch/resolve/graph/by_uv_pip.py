@@ -1,4 +1,4 @@
-"""The graph that plain `uv pip install` would give one environment."""
+"""Find the graph that plain `uv pip install` would give one environment."""
 
 from __future__ import annotations
 
@@ -53,15 +53,17 @@ class UvCompile:
         preferred: Mapping[str, str],
         offline: bool,
     ) -> None:
-        """`preferred` has the versions to keep where they will do."""
+        """Keep the inputs. `preferred` has the versions to keep wherever they fit."""
         self.uv, self.environment, self.request = uv, environment, request
         self.declared, self.preferred, self.offline = declared.guess(), preferred, offline
         self._outcomes: dict[tuple[str, ...], Graph | Unresolved] = {}
 
     def guess(self) -> Declared:
+        """Return the declared requirements, for when uv fails."""
         return self.declared
 
     def graph(self, slot: Slot, limits: Limits) -> Graph:
+        """Return the graph under `limits`. Raises Unresolved. Either outcome is cached."""
         constraints = tuple(f"{name}{spec}" for name, spec in sorted(limits.items()))
         if constraints not in self._outcomes:
             with tempfile.TemporaryDirectory() as folder:
@@ -173,7 +175,7 @@ class UvCompile:
 
 
 def _askers(annotated: str) -> dict[str, list[str]]:
-    """From lines such as `torch==2.16.0  # via -r requirements.in, timm`."""
+    """Return who requires each package, from lines such as `torch==2.16.0  # via timm`."""
     found = {}
     for line, via in re.findall(r"(?m)^(\w.*?)\s+# via (.+)", annotated):
         names = [asker for asker in via.strip().split(", ") if not asker.startswith("-c ")]
@@ -182,7 +184,7 @@ def _askers(annotated: str) -> dict[str, list[str]]:
 
 
 def _file_of(package: dict[str, Any]) -> File | None:
-    """The lock is for one environment, so its first wheel is one that fits."""
+    """Return a package's first file. The lock is for one environment, so that file fits."""
     for entry in (*package.get("wheels", ()), package.get("archive"), package.get("sdist")):
         path = dig(entry, "path")
         url = dig(entry, "url") or (path and Path(path).resolve().as_uri())

@@ -1,4 +1,4 @@
-"""A graph without a resolver: the project's own requirements, and the table of extensions."""
+"""Estimate a graph without a resolver, from the requirements and the table of extensions."""
 
 from __future__ import annotations
 
@@ -30,19 +30,24 @@ from hatch_torch.resolve.graph.types import (
 
 
 class Line(NamedTuple):
+    """One requirement, and the part of the project that has it."""
+
     requirement: Requirement
     scope: Scope
 
     @property
     def name(self) -> str:
+        """Return the package's normalized name."""
         return canonicalize_name(self.requirement.name)
 
     def applies(self, slot: Slot) -> bool:
+        """Return whether the requirement's marker holds for a platform and Python."""
         values = {**markers.environment(slot.platform, slot.python), "extra": self.scope or ""}
         return not self.requirement.marker or self.requirement.marker.evaluate(values)
 
 
 def parse_lines(texts: Iterable[object], scope: Scope = None) -> Iterator[Line]:
+    """Parse requirements, skipping invalid ones. An extra named in a marker replaces `scope`."""
     for text in texts:
         try:
             requirement = Requirement(str(text))
@@ -54,6 +59,8 @@ def parse_lines(texts: Iterable[object], scope: Scope = None) -> Iterator[Line]:
 
 @dataclass(frozen=True)
 class Declared:
+    """The direct requirements, which stand in for a graph when no resolver can be asked."""
+
     lines: tuple[Line, ...]
     sourced: frozenset[str] = frozenset()  # the names with a source of their own
     guess_versions: bool = True  # take each extension at the newest release that could do
@@ -62,6 +69,7 @@ class Declared:
     def of(
         cls, project: Project, packages: Iterable[str] = (), sourced: Iterable[str] = ()
     ) -> Declared:
+        """Collect all of a project's requirements, and `packages` as further ones."""
         lines = [*parse_lines(project.dependencies), *parse_lines(packages)]
         for extra, texts in project.extras.items():
             lines += parse_lines(texts, canonicalize_name(extra))
@@ -70,7 +78,7 @@ class Declared:
         return cls(tuple(lines), frozenset(sourced))
 
     def constrained(self, constraints: Iterable[str]) -> Declared:
-        """A constraint counts for the packages that are required anyway."""
+        """Return a copy with the constraints on those packages that are required anyway."""
         scopes = {line.name: line.scope for line in self.lines}
         found = (line for line in parse_lines(constraints) if line.name in scopes)
         return replace(
@@ -78,9 +86,11 @@ class Declared:
         )
 
     def guess(self) -> Declared:
+        """Return a copy that does not guess the extensions' versions."""
         return replace(self, guess_versions=False)
 
     def graph(self, slot: Slot, limits: Limits) -> Graph:
+        """Return the requirements that apply, with versions guessed for known extensions."""
         graph: Graph = {}
         for line in self.lines:
             if line.applies(slot):
@@ -115,7 +125,7 @@ class Declared:
 
 
 def _at_newest_release(dependency: Dependency, limit: str, stack: dict[str, str]) -> Dependency:
-    """The newest release that the table knows and `stack` allows, as a resolver would take it."""
+    """Pick the newest release that the table knows and `stack` allows, as a resolver would."""
     spec = intersect(dependency.spec, limit)
     for version in _candidates(dependency.name, spec):
         run = extensions.facts_for(dependency.name, version)

@@ -1,4 +1,4 @@
-"""A lock as a graph for one platform and Python."""
+"""Read a lock as a graph for one platform and Python."""
 
 from __future__ import annotations
 
@@ -37,13 +37,16 @@ class _Use:
 
 
 class LockedGraph:
+    """Finds the packages that a lock installs, and what each of them requires of the stack."""
+
     def __init__(
         self, lock: Lockfile, *, own: str, members: Collection[str], sourced: Collection[str]
     ) -> None:
-        """`own` is the member whose extras are the scopes."""
+        """Keep the inputs. `own` is the workspace member whose extras become the scopes."""
         self.lock, self.own, self.members, self.sourced = lock, own, members, sourced
 
     def graph(self, slot: Slot, *, offline: bool = False) -> Graph:
+        """Return the packages that any extra or group installs for one platform and Python."""
         uses = self._uses(slot)
         stack: dict[str, list[str]] = {}
         dependents: set[str] = set()
@@ -138,9 +141,9 @@ def _read(file: File) -> list[Requirement] | None:
 def _on_the_stack(
     requirements: list[Requirement] | None, use: _Use, slot: Slot, stack: dict[str, list[str]]
 ) -> dict[str, str]:
-    """What a package declares of the stack, where uv itself went by that.
+    """Return the specifiers that a package declares on the stack, where uv obeyed them.
 
-    It did not under an override, nor where conflicting extras have different versions.
+    uv does not under an override, nor where conflicting extras have different versions.
     """
     if requirements is None:  # unreadable, so it may be what keeps torch from the newest
         torch = max(map(Version, stack.get("torch", [])), default=None)

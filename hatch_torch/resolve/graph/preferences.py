@@ -1,4 +1,4 @@
-"""A lock with versions and no edges, from which uv takes the versions to keep."""
+"""Write a lock with versions and no dependencies, from which uv takes the versions to keep."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ def preferences(
     with_forks: bool = True,
     keep: Callable[[LockedPackage], bool] = lambda package: True,
 ) -> str:
-    """Return the text of such a lock. The stack's releases count as the default index's."""
+    """Return the text of a lock that holds only the versions in `lock`.
+
+    The stack's releases are listed as coming from the default index.
+    """
     default = {"registry": _default_registry(lock)}
     entries: list[dict[str, Any]] = []
     for package in filter(keep, lock.packages):
@@ -52,7 +55,7 @@ def preferences(
 
 
 def _add(entries: list[dict[str, Any]], entry: dict[str, Any], forks: list[str]) -> None:
-    """Several builds of one release become one entry, for all of their forks."""
+    """Add an entry, merging several builds of one release into one for all of their forks."""
     same = next((old for old in entries if entry.items() <= old.items()), None)
     if same is None:
         entries.append(same := entry)
@@ -61,7 +64,7 @@ def _add(entries: list[dict[str, Any]], entry: dict[str, Any], forks: list[str])
 
 
 def _default_registry(lock: Lockfile) -> str:
-    """A lock does not say which index is the default, so take the one that has the most names."""
+    """Guess the default index as the one with the most packages, since a lock does not name it."""
     pairs = {(package.registry, package.name) for package in lock.packages}
     counts = Counter(registry for registry, _ in pairs if registry and not in_url(registry))
     return max(sorted(counts), key=counts.__getitem__, default=_SOME_INDEX)

@@ -63,6 +63,7 @@ def write_workspace(
 
 
 def write_pyproject(folder: Path, pyproject: Table) -> None:
+    """Write pyproject.toml into `folder`, creating the folder if needed."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "pyproject.toml").write_text(tomlkit.dumps(pyproject), encoding="utf-8")
 
@@ -111,11 +112,12 @@ def _write_stub(folder: Path, name: str, dependencies: Iterable[str] = ()) -> di
 
 
 def stack_holder(member: str) -> str:
+    """Return the name of the stub package that holds a member's requirements on the stack."""
     return f"{member}-torch-stack"
 
 
 def _move_the_stack_down(pyproject: Table, folder: Path) -> None:
-    """One level down, uv meets the stack after the project's other requirements."""
+    """Move the requirements on the stack into a stub, so that uv resolves them after the others."""
     table, sources = pyproject.get("project", {}), pyproject["tool"]["uv"]["sources"]
     movable = set(STACK) - set(map(name_of, sources))
     if moved := [line for line in table.get("dependencies", ()) if name_of(line) in movable]:
@@ -178,6 +180,7 @@ def _link_sources(member: Project, folder: Path) -> None:
 
 
 def _moved(source: Table, project: Project) -> Table:
+    """Rewrite a source that has a path, so that it works from the copy."""
     if "path" not in source:
         return source
     path = (project.root / source["path"]).resolve()

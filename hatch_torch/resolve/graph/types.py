@@ -17,6 +17,8 @@ PROJECT = "the project"  # among those that need a package
 
 @dataclass(frozen=True)
 class Dependency:
+    """One package of a graph, with what it requires of torch and who needs it."""
+
     name: str
     version: Version | None = None  # None if no resolver was asked
     spec: str = ""  # the project's own
@@ -36,12 +38,14 @@ Limits = Mapping[str, str]  # specifiers by name, to apply on top of the project
 
 
 class Unresolved(Exception):
-    """The installer could not say. The message is its own error."""
+    """The dependencies could not be resolved. The message is usually the installer's own error."""
 
 
 class Dependencies(Protocol):
+    """A way to find the dependency graph, such as by uv or by pip."""
+
     def graph(self, slot: Slot, limits: Limits) -> Graph:
-        """What a platform and Python would get. Raises Unresolved."""
+        """Return the packages that a platform and Python get under `limits`. Raises Unresolved."""
 
     def guess(self) -> Dependencies:
-        """What can still be said when `graph` has failed."""
+        """Return a rougher source of the graph, to use when `graph` has failed."""
