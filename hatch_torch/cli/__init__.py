@@ -1,1 +1,1 @@
-"""Arguments and printing only. Each command imports what it needs, to start quickly."""
+"""Parse arguments and print results. Each command imports only what it needs, to start quickly."""

@@ -1,4 +1,4 @@
-"""`init` and `remove`."""
+"""The `init` and `remove` commands, which add hatch-torch to a project and take it out."""
 
 from __future__ import annotations
 
@@ -36,6 +36,7 @@ def _names(changes: Changes) -> list[str]:
 
 
 def init(args: Namespace) -> int:
+    """Add hatch-torch to the project, and run `uv lock` if that makes its lock out of date."""
     project = require_project().workspace
     changes, layout, is_new, is_first = commands.plan_init(project, _wanted(args))
     names = _names(changes)
@@ -57,6 +58,7 @@ def init(args: Namespace) -> int:
 
 
 def remove(args: Namespace) -> int:
+    """Take hatch-torch out of the project, or with `--dry-run`, print the changes."""
     project = require_project().workspace
     changes = commands.plan_remove(project)
     has_changes = bool(changes.pending())

@@ -1,4 +1,4 @@
-"""`use` and `sync`."""
+"""The `use` and `sync` commands, which set and install the build for one checkout."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ def _parse_target(target: str) -> Use:
 
 
 def use(args: Namespace) -> int:
+    """Remember a backend or a machine file for the next sync. `auto` makes it choose again."""
     project = require_adopted_project()
     used = _parse_target(args.target)
     if used.backend == "auto":
@@ -44,6 +45,7 @@ def use(args: Namespace) -> int:
 
 
 def sync(args: Namespace) -> int:
+    """Run `uv sync` for this machine, print any notes and warnings, and return its status."""
     project = require_adopted_project(syncing.parse(args.arguments).project_folder)
     synced = syncing.sync(project, args.arguments)
     for line in (*synced.notes, *(f"Warning: {warning}" for warning in synced.warnings)):

@@ -1,4 +1,4 @@
-"""What both programs share."""
+"""Options, printing and error handling that `hatch-torch` and `verify-torch` share."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ class _PrintVersion(argparse.Action):
 
 
 def add_common_options(parser: argparse.ArgumentParser, *, is_subcommand: bool = False) -> None:
+    """Add `--verbose` to a parser, and `--version` unless it is a subcommand's."""
     parser.add_argument(
         "-v",
         "--verbose",
@@ -35,7 +36,7 @@ def add_common_options(parser: argparse.ArgumentParser, *, is_subcommand: bool =
 
 
 def say(text: str) -> None:
-    """stdout is kept for the result."""
+    """Print a message to stderr with secrets removed. stdout is kept for the result."""
     print(redacted(text), file=sys.stderr, flush=True)
 
 
@@ -44,11 +45,13 @@ def print_json(data: dict[str, Any]) -> None:
 
 
 def print_section(title: str, texts: Iterable[str]) -> None:
+    """Print indented lines with a title beside the first. With no lines, print nothing."""
     for number, line in enumerate(line for text in texts for line in text.splitlines()):
         print(f"{title if number == 0 else '':<11}{line}")
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
+    """Print rows in left-aligned columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -1,4 +1,4 @@
-"""`detect`."""
+"""The `detect` command, which prints this machine's hardware."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ _CAPTURE_HEADER = """\
 
 
 def print_hardware(machine: Machine) -> None:
+    """Print the machine and its GPUs under the title "Found"."""
     gpus = inventory(machine)
     if machine.gpus_hidden:
         gpus.append("signs of GPUs that cannot be seen from here")
@@ -29,7 +30,10 @@ def print_hardware(machine: Machine) -> None:
 
 
 def capture(path: str) -> Machine:
-    """Always probes, even where a Machine file is named."""
+    """Probe this machine, save what the probes read in `path`, and return the machine.
+
+    It always probes, even where a machine file is named.
+    """
     import tomlkit
 
     from hatch_torch.probe.capture import Recorder
@@ -47,6 +51,7 @@ def capture(path: str) -> Machine:
 
 
 def _expectation(machine: Machine) -> dict[str, Any]:
+    """Return a capture's [expect] table: what the probes found, and the device chosen for it."""
     from hatch_torch.project.settings import Settings
     from hatch_torch.resolve.requirements import Requirements
     from hatch_torch.resolve.resolver import Resolver
@@ -69,6 +74,7 @@ def _expectation(machine: Machine) -> dict[str, Any]:
 
 
 def detect(args: Namespace) -> int:
+    """Print the hardware and its problems. With `--capture`, also save what the probes read."""
     machine = api.detect() if args.capture is None else capture(args.capture)
     if args.json:
         print_json(machine.to_json())

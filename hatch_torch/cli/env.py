@@ -1,4 +1,4 @@
-"""`env`."""
+"""The `env` command, which prints the variables that this machine's build needs."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from hatch_torch.project.locate import find_project
 
 
 def env(args: Namespace) -> int:
+    """Print the variables as commands for a shell, or as JSON."""
     shell = Shell.default() if args.shell is None else Shell.named(args.shell)
     project = find_project()
     values = syncing.variables(project) if project else api.choose(offline=True).env

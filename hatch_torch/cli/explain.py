@@ -1,4 +1,4 @@
-"""`explain`."""
+"""The `explain` command, which shows the choice of build without installing it."""
 
 from __future__ import annotations
 
@@ -36,6 +36,7 @@ def _age_of_the_tables() -> str:
 
 
 def explain(args: Namespace) -> int:
+    """Print the build for this machine, the reasons for it, and what was ruled out."""
     options = {"offline": args.offline, "python": args.python, "channel": args.channel}
     if args.requirement or args.constraint:
         found = explanation.explain_files(args.requirement, args.constraint, args.torch, **options)

@@ -1,4 +1,4 @@
-"""`export`."""
+"""The `export` command, which turns the lock into requirements for plain pip."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from hatch_torch.project.locate import require_adopted_project
 
 
 def export(args: Namespace) -> int:
+    """Write the requirements to the output file or to stdout, and any notes to stderr."""
     exporter = Exporter(require_adopted_project(), args.backend, args.python, args.arguments)
     text, notes = exporter.export()
     for note in notes:

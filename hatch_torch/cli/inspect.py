@@ -1,4 +1,4 @@
-"""`inspect`."""
+"""The `inspect` command, which reads the binaries of torch or of an extension."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ _RUNTIMES = {"cuda": "CUDA", "rocm": "ROCm", "xpu": "XPU"}
 
 
 def inspect(args: Namespace) -> int:
+    """Print what a wheel or an installed torch is built for, and the GPU code that it has."""
     found = binaries.inspect_any(Path(args.path))
     if args.json:
         print_json(found.to_json())

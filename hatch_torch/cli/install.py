@@ -1,4 +1,4 @@
-"""`install`."""
+"""The `install` command, which installs requirements with the right build of torch."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from hatch_torch.project.wishlist import gather
 
 
 def _announce(environment: Environment, request: InstallRequest, plan: InstallPlan) -> None:
+    """Tell the user which environment and which torch the plan is for, with any warnings."""
     say(f"Environment: {environment.prefix}, {environment.found_as.value}.")
     for note in (*request.notes, *plan.notes):
         say(note)
@@ -64,6 +65,10 @@ def _as_json(
 
 
 def install(args: Namespace) -> int:
+    """Install the requirements, and check torch.
+
+    Return the installer's status if it failed, 1 if the check failed, and otherwise 0.
+    """
     settings = load_settings(offline=args.offline).on_channel(args.channel)
     environment = find_environment(args.python)
     check_destination(environment)

@@ -1,4 +1,4 @@
-"""`builds` and `libtorch`."""
+"""The `builds` and `libtorch` commands, which look up what PyTorch publishes."""
 
 from __future__ import annotations
 
@@ -28,7 +28,10 @@ def _cells(row: table.Row) -> tuple[str, ...]:
 
 
 def _lines(rows: list[table.Row]) -> list[tuple[str, ...]]:
-    """One line for each run of releases that say the same: newest first, and Linux first."""
+    """Merge neighbouring releases with the same cells into one line.
+
+    Newest and Linux come first.
+    """
 
     def rank(run: list[table.Row]) -> tuple[object, ...]:
         newest = run[-1].build
@@ -40,6 +43,7 @@ def _lines(rows: list[table.Row]) -> list[tuple[str, ...]]:
 
 
 def builds(args: Namespace) -> int:
+    """Print the published builds, or only those for a given GPU or version of torch."""
     gpu = table.parse_gpu(args.gpu) if args.gpu is not None else None
     spec = typed_specifier(args.torch or "")
     settings = load_settings(offline=args.offline)
@@ -65,6 +69,7 @@ def builds(args: Namespace) -> int:
 
 
 def libtorch(args: Namespace) -> int:
+    """Print the LibTorch archive for this machine, and the commands that fetch it."""
     machine, choice, _ = explain(args.torch, offline=args.offline, allow_pypi=False)
     url = archives.archive_url(machine, choice)
     commands = archives.commands(machine, url)

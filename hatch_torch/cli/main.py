@@ -149,6 +149,7 @@ def _parse_our_own(words: list[str]) -> argparse.Namespace:
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
+    """Parse the arguments, and keep those of `sync` and `run` as they are, to pass to uv."""
     position = next((n for n, word in enumerate(words) if not word.startswith("-")), None)
     if position is None or words[position] not in _PASS_THROUGH:
         return _parse_our_own(words)
@@ -162,6 +163,7 @@ def _parse(words: list[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command that `argv` names, and return its exit status."""
     args = _parse(list(sys.argv[1:] if argv is None else argv))
     log.configure(verbose=args.verbose)
     module = import_module(f"hatch_torch.cli.{_COMMANDS[args.command].module}")

@@ -1,4 +1,4 @@
-"""`run`."""
+"""The `run` command, which is `uv run` with the build and the variables for this machine."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 def run(args: Namespace) -> int:
+    """Replace this process with the command. On Windows, wait for it and return its status."""
     command, variables = plan_run(args.arguments, say)
     # The user's own value stands, but for the groups, where ours includes theirs.
     variables = {k: v for k, v in variables.items() if k == "UV_NO_GROUP" or k not in os.environ}

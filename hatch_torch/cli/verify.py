@@ -55,6 +55,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _examine(args: argparse.Namespace, environment: Environment) -> Examination:
+    """Run the checks, and show their progress on stderr."""
     started, live = time.monotonic(), sys.stderr.isatty()
     shown = ""
 
@@ -94,11 +95,12 @@ def _print(report: Report, *, with_skipped: bool) -> None:
 
 
 def _say(text: str, end: str = "\n") -> None:
-    """stdout is kept for the report."""
+    """Print to stderr, since stdout is kept for the report."""
     print(text, end=end, file=sys.stderr, flush=True)
 
 
 def _agrees(args: argparse.Namespace, examination: Examination, repair: Repair) -> bool:
+    """Show the repair's commands, and return whether the user allows them."""
     for finding in examination.findings:
         if finding.mend:
             _say(finding.as_check().detail.splitlines()[0])
@@ -115,7 +117,7 @@ def _agrees(args: argparse.Namespace, examination: Examination, repair: Repair) 
 
 
 def _fix(args: argparse.Namespace, environment: Environment) -> tuple[Report, int]:
-    """With the status of an installer that failed."""
+    """Check, repair and check again. Return the report, and the installer's status if it failed."""
     from hatch_torch.install.mending import mend
 
     examine, agrees = partial(_examine, args), partial(_agrees, args)
@@ -144,12 +146,13 @@ def _verify(args: argparse.Namespace) -> int:
 
 
 def _unchecked(message: str) -> dict[str, Any]:
-    """A refusal still has a report's keys."""
+    """Return a failed report as JSON, so that an early error still has a report's keys."""
     check = Check("setup", "fail", message, "Correct that, and run verify-torch again.")
     return Report(f"FAILED: {message.splitlines()[0]}", (check,)).to_json()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run `verify-torch`, and return 0 if no check failed."""
     args = _parse(argv)
     log.configure(verbose=args.verbose)
     return guarded("verify-torch", lambda: _verify(args), as_json=args.json, more_json=_unchecked)
