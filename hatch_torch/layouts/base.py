@@ -15,17 +15,19 @@ if TYPE_CHECKING:
 
 
 class Adoption(NamedTuple):
-    """What `init` goes by, whatever the layout."""
+    """The inputs that `init` gives to any layout."""
 
-    requirement: str  # on hatch-torch itself
+    requirement: str  # the requirement on hatch-torch itself
     settings: Settings
     keep: Lockfile  # has the versions that must stay
     mirror: str | None  # of the PyTorch index, which the hand-written routing used
-    by_hand: Mapping[str, str]  # the backend that that routing gave each platform
+    by_hand: Mapping[str, str]  # each platform's backend in the hand-written routing
     is_an_upgrade: bool = False  # from an earlier layout, whose packages already suit the team
 
 
 class LayoutInterface(Protocol):
+    """The operations that commands need from a layout, so that they do not branch on it."""
+
     # Whether uv.lock has a build for every machine, so that a choice never goes beyond it.
     serves_every_machine: bool
 
@@ -36,16 +38,16 @@ class LayoutInterface(Protocol):
         """Plan the edits that take the layout out."""
 
     def choose(self, checkout: Checkout) -> Choice | None:
-        """Return this machine's build among those locked, with no request.
+        """Return this machine's build among those locked, without using the network.
 
-        None if nothing is locked for it yet. Raises Refusal if a sync would.
+        Return None if nothing is locked for it yet. Raise Refusal if a sync would be refused.
         """
 
     def prepare_sync(self, checkout: Checkout, arguments: UvArguments) -> list[str]:
-        """See to what uv cannot notice, such as a swapped card. Return what the user must know."""
+        """Handle changes that uv cannot notice, such as a swapped card, and return any notes."""
 
     def sync_options(self, checkout: Checkout, arguments: UvArguments) -> list[str]:
         """Return the flags that `uv sync`, `uv run` and `uv export` need on this machine."""
 
     def real_packages(self, checkout: Checkout, name: str) -> list[LockedPackage]:
-        """Return what a folder in uv.lock stands for on this machine. Empty for the user's own."""
+        """Return the packages that a forwarder installs here, or none if `name` is not one."""

@@ -31,6 +31,7 @@ _OUR_KEYS: list[dict[str, str]] = [
 
 
 def add(changes: Changes, adoption: Adoption) -> None:
+    """Plan the edits that add the hook and its settings to a project that hatchling builds."""
     if not changes.project().can_take_the_hook:
         raise HatchTorchError(
             "The hook needs a package that hatchling builds. Run `hatch-torch init` with uv on "
@@ -57,6 +58,7 @@ def add(changes: Changes, adoption: Adoption) -> None:
 
 
 def _about_the_hook_alone(project: Project) -> list[str]:
+    """Return the closing advice of `init` for a project with the hook and no shared lock."""
     lines = ["The hook pins one machine's torch, so a lock that it makes suits only such machines."]
     if origin.allows_older_python(project.requires_python):
         lines.append(
@@ -73,6 +75,7 @@ def _about_the_hook_alone(project: Project) -> list[str]:
 
 
 def remove(changes: Changes) -> None:
+    """Plan the edits that remove the hook's tables, build requirement and cache keys."""
     document = changes.document()
     had_the_hook = changes.project().hook_table is not None
     for kind in ("metadata", "build"):
@@ -89,6 +92,7 @@ def remove(changes: Changes) -> None:
 
 
 def _add_to_the_build(changes: Changes, requirement: str) -> None:
+    """Require hatch-torch for the build, and declare the project's dependencies dynamic."""
     document = changes.document()
     if not any(map(origin.is_ours, document.get(*_REQUIRES) or [])):
         document.extend(_REQUIRES, [requirement])

@@ -10,7 +10,10 @@ from hatch_torch.project.checkout import Checkout
 
 
 def floor_from_uv_add(checkout: Checkout, choice: Choice) -> list[str]:
-    """`uv add torch` writes the release that it locked as the project's lower bound."""
+    """Return a warning if the lower bound on torch rules out older NVIDIA cards.
+
+    `uv add torch` writes the release that it locked as the project's lower bound.
+    """
     floor = f">={choice.torch}"
     if not any(need.name == "torch" and need.spec == floor for need in checkout.needs):
         return []

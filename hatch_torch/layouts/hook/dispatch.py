@@ -24,6 +24,8 @@ from hatch_torch.uv.build_kind import BuildKind
 
 
 class Delivery(NamedTuple):
+    """The requirements that the hook adds to one build, and the record of its choice."""
+
     requirements: list[str]  # to add to the project's own
     record: Record
     kept: tuple[str, ...] = ()  # the project's own requirements on these names are met
@@ -32,7 +34,10 @@ class Delivery(NamedTuple):
 def deliver(
     project: Project, kind: BuildKind, arguments: UvArguments | None, *, for_a_lock: bool
 ) -> Delivery | None:
-    """Return None when the backend is `none`. `arguments` are uv's, if uv is the installer."""
+    """Choose a build, and return its pins and record, or None if the backend is `none`.
+
+    `arguments` are uv's, if uv is the installer.
+    """
     invocation = Invocation.of_uv(arguments) if arguments else Invocation.of_parent()
     settings = project.settings(offline=invocation.offline)
     if settings.backend == "none":
@@ -81,6 +86,7 @@ def _is_about(project: Project, arguments: UvArguments) -> bool:
 
 
 def _recorded(pinned: pins.Pinned, record: Record) -> Delivery:
+    """Return the pins as a Delivery, with their choice and warnings added to the record."""
     if pinned.resolution is None:
         return Delivery(pinned.requirements, record._replace(warnings=tuple(pinned.warnings)))
     choice = pinned.resolution.choice.warn(*pinned.warnings)
@@ -136,7 +142,10 @@ def _for_its_own_lock(checkout: Checkout, record: Record, arguments: UvArguments
 
 
 def _unsuited(checkout: Checkout, needed: Choice) -> str:
-    """Say what is wrong, in place of uv's list of the requirements that differ."""
+    """Explain why the locked torch does not suit this machine.
+
+    uv would only list the requirements that differ.
+    """
     torch = checkout.lock.find("torch", checkout.slot)
     has = f"torch {torch.version}" if torch else "no torch"
     return (

@@ -28,6 +28,7 @@ def allow_appending(caller: FrameType) -> None:
 
 
 def _rejects_the_pair() -> bool:
+    """Return whether this hatchling rejects `dependencies` that is both static and dynamic."""
     project = {"name": "a", "version": "1", "dependencies": [], "dynamic": ["dependencies"]}
     try:
         from hatchling.metadata.core import CoreMetadata, HatchMetadata
@@ -57,7 +58,7 @@ def add_extra(metadata: Any, name: str) -> None:
 
 
 def drop_bounds(metadata: Any, names: Collection[str]) -> None:
-    """Unbind the requirements on some names, since to pip a vendor's 2.13.0a0 is below 2.13."""
+    """Remove the version bounds on some names, since to pip a vendor's 2.13.0a0 is below 2.13."""
     core = metadata.core
     for lines in (core.dependencies, *core.optional_dependencies.values()) if names else ():
         for number, line in enumerate(lines):

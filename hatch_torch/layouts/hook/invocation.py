@@ -30,17 +30,23 @@ _PIP_COMMANDS = ("install", "wheel", "download", "lock")
 
 @dataclass(frozen=True)
 class Invocation:
+    """The installer's command line, read together with its variables and configuration."""
+
     words: Sequence[str] = ()  # with each flag apart from its value
     folder: Path = Path()  # where the user stood
 
     @classmethod
     def of_parent(cls) -> Invocation:
+        """Read the command line of the installer that started this build, if it can be found."""
         parent = find_parent()
         return cls.parse(parent.command, parent.folder) if parent else cls()
 
     @classmethod
     def of_uv(cls, arguments: UvArguments) -> Invocation:
-        """Only `uv pip` is given requirements. The commands for projects go by their files."""
+        """Convert uv's arguments.
+
+        Only `uv pip` is given requirements. Project commands read theirs from the project's files.
+        """
         words = arguments.subcommand.split()
         if not arguments.uses_the_lock:
             words += arguments.operands
@@ -52,6 +58,7 @@ class Invocation:
 
     @classmethod
     def parse(cls, command: Sequence[str], folder: Path) -> Invocation:
+        """Split a command line so that each flag is a separate word from its value."""
         words: list[str] = []
         for word in command:
             if word.startswith("--"):
@@ -76,12 +83,13 @@ class Invocation:
 
     @property
     def offline(self) -> bool:
+        """Whether the installer was told not to use the network or an index."""
         if "--offline" in self.words or "--no-index" in self.words:
             return True
         return self._is_pip and self._pip_options.get("no-index", "").lower() in pip_config.TRUE
 
     def values(self, *flags: str) -> list[str]:
-        """What was given after any of these flags."""
+        """Return the word that follows each use of these flags."""
         return [value for flag, value in pairwise(self.words) if flag in flags]
 
     def _path(self, place: str) -> Path:
@@ -91,7 +99,7 @@ class Invocation:
         return [self._path(place) for place in (*self.values(*flags), *more) if place]
 
     def wheelhouse(self) -> list[File]:
-        """The files in the local --find-links folders, if a backend's torch is among them."""
+        """Return the files in local --find-links folders, if a backend's torch is among them."""
         if self._is_pip:
             configured = self._pip_values("find-links")
         else:  # a repair, which may go on to run either installer, comes here too
@@ -101,7 +109,7 @@ class Invocation:
         return find_wheelhouse(map(str, folders))
 
     def extras(self, root: Path) -> set[str] | None:
-        """The extras asked of the project in `root`. None unless the command line plainly says."""
+        """Return the extras asked of the project in `root`, or None if the command does not say."""
         if {*_REQUIREMENT_FLAGS, "--extra", "--all-extras"} & set(self.words):
             return None
         extras: set[str] | None = None
@@ -113,12 +121,15 @@ class Invocation:
         return extras
 
     def needs(self) -> list[Need]:
-        """The user's own requirements and constraints on the stack, which a pin must not break."""
+        """Return the user's requirements and constraints on the stack, which pins must respect."""
         required, constraints = self.lines()
         return _valid_needs(required, installs=True) + _valid_needs(constraints, installs=False)
 
     def lines(self) -> tuple[list[str], list[str]]:
-        """What may be the user's requirements, and their constraints. Some are other words."""
+        """Return the user's requirements and constraints, from the command and the files it names.
+
+        The first list can include other words of the command line, which callers must skip.
+        """
         if self._is_pip:
             configured = self._pip_values("constraint")
         else:

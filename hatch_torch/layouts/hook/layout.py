@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class Hook:
+    """The layout in which a hatchling hook pins this machine's torch while the project builds."""
+
     serves_every_machine = False
 
     def add(self, changes: Changes, adoption: Adoption) -> None:

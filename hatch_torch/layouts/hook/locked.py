@@ -50,6 +50,7 @@ def choose(checkout: Checkout) -> Choice | None:
 
 
 def _whatever_is_locked(checkout: Checkout, torch: LockedPackage | None) -> Choice:
+    """Return the locked torch as the choice, with a warning if it does not run here."""
     machine = checkout.machine
     if not torch or not torch.version:
         raise HatchTorchError(
@@ -97,6 +98,7 @@ def pins(checkout: Checkout) -> list[str]:
 
 
 def _line(entry: dict[str, Any], checkout: Checkout) -> str:
+    """Rebuild a requirement line from an entry of `requires-dist` in uv.lock."""
     name = entry["name"]
     extras = f"[{','.join(entry['extras'])}]" if "extras" in entry else ""
     by_url = [package for package in checkout.lock.named(name) if not package.registry]

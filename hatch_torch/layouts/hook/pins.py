@@ -46,6 +46,8 @@ _UNNAMED = (
 
 
 class Pinned(NamedTuple):
+    """The requirement lines that pin a build, with the resolution and warnings behind them."""
+
     resolution: Resolution | None  # the one to record
     requirements: list[str]
     warnings: list[str]
@@ -100,7 +102,10 @@ def _named_build(checkout: Checkout) -> str | None:
 
 
 def _check_against_the_named_build(checkout: Checkout, choice: Choice) -> None:
-    """A hook can only add requirements, and the installer would report a bare conflict."""
+    """Refuse a choice that differs from the build that the project's requirement names.
+
+    A hook can only add requirements, so the installer would report an unexplained conflict.
+    """
     named = _named_build(checkout)
     if named and named != choice.backend:
         raise Refusal(
@@ -110,6 +115,7 @@ def _check_against_the_named_build(checkout: Checkout, choice: Choice) -> None:
 
 
 def _asks_for(scope: Scope, arguments: UvArguments) -> bool:
+    """Return whether uv's command may install this extra."""
     named = {canonicalize_name(name) for v in arguments.values("--extra") for name in v.split(",")}
     is_asked = arguments.has("--all-extras") or canonicalize_name(scope or "") in named
     return is_asked or scope == FOR_GROUPS  # which of the groups are synced cannot be told
@@ -167,6 +173,7 @@ class _Install:
         ]
 
     def _own_needs(self) -> list[Need]:
+        """Return the project's needs on this machine, including those that other packages bring."""
         needs = [need for need in self.checkout.needs if need.applies(self.machine)]
         if not self.for_a_lock:
             return [*(need for need in needs if need.installs), *self._through_forwarders()]
@@ -190,7 +197,10 @@ class _Install:
         return [need for need in needs if need.hint]
 
     def _through_forwarders(self) -> Iterator[Need]:
-        """A shared lock knows what other packages bring, even if `packages` is out of date."""
+        """Yield the stack's packages that a shared lock has for the project and each extra.
+
+        The lock knows what other packages bring, even if the `packages` setting is out of date.
+        """
         lock, slot = self.checkout.lock, self.checkout.slot
         if not forwarders.locked_plan_version(lock):
             return
@@ -204,6 +214,7 @@ class _Install:
     def requirements(
         self, scopes: Sequence[Scope], more_extras: Iterable[str] = ()
     ) -> Requirements:
+        """Return the requirements for installing these scopes and `more_extras` together."""
         needs = [need for scope in scopes for need in self.scopes[scope]]
         names = {"torch", *(need.name for need in needs)}
         needs += [need for need in self.users if need.name in names]
@@ -235,7 +246,10 @@ class _Install:
         return replace(kept, choice=choice, stepped_back=newest.stepped_back)
 
     def resolve_scopes(self) -> dict[Scope, Resolution | Refusal]:
-        """An environment has one torch, so it should suit every extra that may come with it."""
+        """Return a resolution or a refusal for each scope.
+
+        An environment has one torch, so first try to find one that suits all the requested extras.
+        """
         shared = None
         if len(self.asked) > 1 or (self.asked and self.extras_asked):
             with contextlib.suppress(Refusal):
@@ -287,7 +301,7 @@ class _Install:
 
 
 def _users_lines(invocation: Invocation) -> list[str]:
-    """The user's own limits on any package, which the graph must respect too."""
+    """Return the user's version limits on any package, which the graph must respect too."""
     required, constraints = invocation.lines()
     # Other words of the command line parse as bare names, and limit nothing.
     found = (line.requirement for line in parse_lines([*required, *constraints]))
@@ -295,7 +309,10 @@ def _users_lines(invocation: Invocation) -> list[str]:
 
 
 def _conditioned(pins: Iterable[Pin], needs: Sequence[Need]) -> list[_ConditionalPin]:
-    """A companion is wanted where the project names it; torch and the rest wherever any is."""
+    """Pair each pin with the conditions under which it applies.
+
+    A companion applies where the project names it. Any other pin applies wherever any need does.
+    """
     found = []
     for pin in pins:
         is_companion = pin.name != "torch"
@@ -306,6 +323,7 @@ def _conditioned(pins: Iterable[Pin], needs: Sequence[Need]) -> list[_Conditiona
 
 
 def _without_repeats(pins: Sequence[_ConditionalPin]) -> list[_ConditionalPin]:
+    """Drop duplicates, and the conditional copies of a pin that always applies."""
     always = {pin for pin, condition in pins if not condition}
     return list(dict.fromkeys(_ConditionalPin(p, "" if p in always else c) for p, c in pins))
 
@@ -315,7 +333,10 @@ def _requirements(pins: Sequence[_ConditionalPin]) -> list[str]:
 
 
 def _for_this_slot(pins: Sequence[_ConditionalPin], checkout: Checkout) -> list[str]:
-    """A lock serves other platforms and Pythons too, and a pin's file is not for them."""
+    """Return the pins as requirements that are limited to this platform and Python.
+
+    A lock serves other platforms and Pythons too, and a pinned file does not suit them.
+    """
     slot = checkout.slot
     here = f"{markers.of_platform(slot.platform)} and python_version == '{slot.python}'"
     elsewhere = markers.negated(here)

@@ -23,20 +23,22 @@ from hatch_torch.uv.lockfile import Lockfile
 
 
 class Survey:
+    """Resolves a project during `init`, to work out the hook's settings and warnings."""
+
     def __init__(self, checkout: Checkout, keep: Lockfile) -> None:
         """`keep` has the versions that the project has locked."""
         self.checkout = checkout
         self.requirements = of_project.for_lock(checkout.project, checkout.settings, keep)
 
     def packages(self) -> list[str]:
-        """Return the value for the setting of that name."""
+        """Return the value for the hook's `packages` setting."""
         dependencies, graph = self.requirements.dependencies, {}
         with contextlib.suppress(Unresolved):  # the choice warns of it
             graph = dependencies.graph(self.checkout.slot, {}) if dependencies else {}
         return list(_for_pip(graph, self.checkout.project))
 
     def outlook(self) -> Outlook:
-        """Return what a sync on this machine will come to."""
+        """Return the backends to allow, and notes on what a sync on this machine will do."""
         tied = _tied_to_one_backend(self.requirements, self.checkout.project)
         backends = [tied.backend, "cpu"] if tied and tied.backend else []
         notes = []
@@ -55,7 +57,7 @@ class Survey:
         return Outlook(backends, notes)
 
     def _resolve(self, requirements: Requirements) -> Resolution:
-        """The index is asked only for other packages' sake, and the catalog will do without it."""
+        """Resolve for this machine, from the catalog alone if the index is unneeded or fails."""
         settings, machine = self.checkout.settings, self.checkout.machine
         if requirements.dependencies is not None:
             with contextlib.suppress(IndexFailure):
@@ -65,12 +67,17 @@ class Survey:
 
 
 class Outlook(NamedTuple):
+    """What `init` should set and report, after a trial resolution on this machine."""
+
     backends: list[str]  # for that setting, where a wheel of the project's allows only one
     notes: list[str]
 
 
 def _tied_to_one_backend(requirements: Requirements, project: Project) -> Dependency | None:
-    """A wheel required by its URL, whose name says which CUDA it was built for."""
+    """Return a dependency that ties the project to one CUDA backend, if there is one.
+
+    That is a wheel required by its URL, whose name says which CUDA it was built for.
+    """
     if requirements.dependencies is None:
         return None
     linux = Slot("linux-x86_64", project.typical_python)
@@ -81,7 +88,7 @@ def _tied_to_one_backend(requirements: Requirements, project: Project) -> Depend
 
 
 def _for_pip(graph: Graph, project: Project) -> Iterator[str]:
-    """What pip's hook must be told, since it cannot see other packages' requirements."""
+    """Yield the entries of `packages`, since under pip the hook cannot see indirect needs."""
     declared = {None: project.dependencies} | {name_of(e): x for e, x in project.extras.items()}
     always = set(map(name_of, project.dependencies))
     for name in sorted(graph):
@@ -98,7 +105,7 @@ def _for_pip(graph: Graph, project: Project) -> Iterator[str]:
 
 
 def _cap(package: Dependency, graph: Graph, scope: str | None) -> str:
-    """The upper bounds that the table of extensions would not give by itself."""
+    """Return a package's upper bounds that the table of extensions would not give by itself."""
     if package.name not in STACK:
         newest = extensions.releases_of(package.name)[-1].last
         held_by_others = package.version and package.version < newest and not package.spec

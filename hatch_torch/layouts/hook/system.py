@@ -35,7 +35,10 @@ _ELSEWHERE = {"--target", "-t", "--root", "--prefix", "--ignore-installed", "-I"
 
 
 def decide(checkout: Checkout, invocation: Invocation, *, by_uv: bool) -> Verdict:
-    """Say whether pip keeps the torch that is there. With none in sight, nothing is run."""
+    """Decide whether pip keeps the torch that is already there.
+
+    If there is no sign of one, no other interpreter is started.
+    """
     settings, machine = checkout.settings, checkout.machine
     if by_uv and settings.backend == SYSTEM:
         raise HatchTorchError(
@@ -75,6 +78,7 @@ def _may_have_a_vendors_torch() -> bool:
 
 
 def _limits(checkout: Checkout, invocation: Invocation) -> list[Limit]:
+    """Return what the project, its dependencies and the command line require of a kept torch."""
     project, machine = checkout.project, checkout.machine
     extras = invocation.extras(project.root)
     asked = [

@@ -21,6 +21,7 @@ _ADVICE = (
 
 
 def add(changes: Changes, adoption: Adoption) -> None:
+    """Plan to list the project's variants in our table, and report what each platform gets."""
     document = changes.document()
     if document.get(*TABLE) is None:
         document.set((*TABLE, "format"), FORMAT)
@@ -38,6 +39,7 @@ def add(changes: Changes, adoption: Adoption) -> None:
 
 
 def _outlook(checkout: Checkout) -> Iterator[str]:
+    """Yield the report of the builds that each platform is offered, and this machine's pick."""
     yield "No platform's torch changes. `hatch-torch sync` picks from:"
     for platform in dict.fromkeys([checkout.slot.platform, *_SHOWN]):
         slot = checkout.slot._replace(platform=platform)
@@ -55,4 +57,5 @@ def _outlook(checkout: Checkout) -> Iterator[str]:
 
 
 def remove(changes: Changes) -> None:
+    """Plan to delete our table, which is all that this layout adds to pyproject.toml."""
     changes.document().delete(TABLE)

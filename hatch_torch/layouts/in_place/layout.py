@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 
 class InPlace:
+    """The layout in which `hatch-torch sync` picks one of the project's own extras or groups."""
+
     serves_every_machine = True
 
     def add(self, changes: Changes, adoption: Adoption) -> None:
@@ -58,6 +60,7 @@ class InPlace:
 
 
 def _is_left_to_the_user(checkout: Checkout, arguments: UvArguments) -> bool:
+    """Return whether the user's flags or the backend `none` leave nothing for us to pick."""
     if checkout.settings.backend == SYSTEM:
         raise HatchTorchError(
             "The backend `system` needs a shared lock, and this project routes torch by hand. "

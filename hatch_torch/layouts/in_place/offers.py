@@ -25,18 +25,25 @@ from hatch_torch.uv.lockfile import Lockfile, Selection
 
 
 class Offer(NamedTuple):
+    """A build of torch that one of the project's extras or groups would install."""
+
     variant: Variant | None  # None for what the project gets without any
     build: Build
     url: str
 
 
 class Picked(NamedTuple):
+    """The extra or group that suits this machine, and the build that it installs."""
+
     variant: Variant | None
     choice: Choice
 
 
 def pick(checkout: Checkout) -> Picked:
-    """By the builds in uv.lock, or without one, by those that the routing could lead to."""
+    """Pick the extra or group whose torch suits this machine best, or raise Refusal.
+
+    If the project has no build for this kind of GPU, fall back to the CPU with a warning.
+    """
     machine, named = checkout.machine, checkout.settings.named_backend
     check_platform(machine)
     offers = list(offers_in(checkout, machine))
@@ -63,6 +70,10 @@ def pick(checkout: Checkout) -> Picked:
 
 
 def offers_in(checkout: Checkout, machine: Machine) -> Iterator[Offer]:
+    """Yield the builds that the project offers a machine, with each variant and with none.
+
+    They come from uv.lock, or else are all the builds that the routing could lead to.
+    """
     project, slot = checkout.project.workspace, Slot.of(machine)
     for variant in (*listed_in(project), None):
         if selection := _selection(checkout.lock, project.name, variant):
@@ -87,9 +98,10 @@ def _selection(lock: Lockfile, member: str, variant: Variant | None) -> Selectio
 
 
 def _best(machine: Machine, request: Request, offers: Sequence[Offer]) -> Choice:
-    """An extra brings what its authors meant for that hardware, so it beats a newer plain torch.
+    """Choose among the offers, preferring those that come with an extra or a group.
 
-    And one that names a backend beats one that leaves torch to the default index.
+    An extra brings what its authors meant for that hardware, so it beats a newer plain torch. One
+    that names a backend also beats one that leaves torch to the default index.
     """
     by_variant = [offer.build for offer in offers if offer.variant]
     for_a_backend = [build for build in by_variant if not build.pypi]
@@ -97,7 +109,7 @@ def _best(machine: Machine, request: Request, offers: Sequence[Offer]) -> Choice
 
 
 def _for_the_cpu(checkout: Checkout, offers: Sequence[Offer]) -> Choice:
-    """A build for a GPU computes on the CPU too, so one serves where there is no other."""
+    """Choose a build to run on the CPU. A GPU build will do if there is no other."""
     machine = checkout.machine._replace(gpus=(), nvidia_driver=None)
     others = sorted(offers, key=lambda offer: offer.build.device != "cuda")
     for backend in dict.fromkeys(["cpu", *(offer.build.backend for offer in others)]):
@@ -111,7 +123,10 @@ def _for_the_cpu(checkout: Checkout, offers: Sequence[Offer]) -> Choice:
 
 
 def _offer_of(choice: Choice, offers: Sequence[Offer], checkout: Checkout) -> Offer:
-    """Several can lead to one build, as on a Mac. Then the one for other hardware comes last."""
+    """Return the offer that gives the chosen build.
+
+    Several can give the same one, as on a Mac. Then an offer meant for other hardware comes last.
+    """
     project = checkout.project.workspace
 
     def rank(offer: Offer) -> tuple[bool, bool, bool]:
@@ -129,6 +144,7 @@ def _offer_of(choice: Choice, offers: Sequence[Offer], checkout: Checkout) -> Of
 
 
 def _ways_out(checkout: Checkout, offers: Sequence[Offer]) -> str:
+    """Return the sentences that list the project's variants and say what the user can do."""
     newest = {offer.variant: offer.build.label for offer in offers if offer.variant}
     listed = ", ".join(f"`{variant}` ({label})" for variant, label in newest.items())
     if not listed:
@@ -140,7 +156,7 @@ def _ways_out(checkout: Checkout, offers: Sequence[Offer]) -> str:
 
 
 def asked_for(checkout: Checkout, arguments: UvArguments) -> bool:
-    """Return whether the user's own flags settle it, or leave the project out."""
+    """Return whether the user's flags already name a variant, or leave the project out."""
     project = checkout.project.workspace
     variants = listed_in(project)
     for kind in KEYS:
@@ -153,7 +169,7 @@ def asked_for(checkout: Checkout, arguments: UvArguments) -> bool:
 
 
 def options(checkout: Checkout, picked: Picked, arguments: UvArguments) -> list[str]:
-    """The flags for `uv sync` that select one, and leave its rivals out."""
+    """Return the flags for `uv sync` that select the picked variant and exclude the others."""
     every_extra = arguments.has("--all-extras")
     flags = []
     for variant in listed_in(checkout.project.workspace):

@@ -34,6 +34,10 @@ _ON_THE_MEMBER = f"{MEMBER}=={plan_files.UNPUBLISHABLE}"
 
 
 def add(changes: Changes, adoption: Adoption) -> None:
+    """Plan the edits that add a shared lock: the root's settings and the files of torch-auto/.
+
+    Unless offline, the plan is first tried on a copy, so that a failure changes nothing.
+    """
     root, member = changes.root, changes.root / MEMBER_FILE
     if member.exists() and not plan_files.is_ours(member):
         raise HatchTorchError(f"{FOLDER}/ holds another project. Rename that folder.")
@@ -69,6 +73,7 @@ def add(changes: Changes, adoption: Adoption) -> None:
 
 
 def _edit_the_root(changes: Changes, adoption: Adoption, *, is_new: bool) -> None:
+    """Write our settings into pyproject.toml, and make torch-auto/ a workspace member."""
     document = changes.document()
     document.set((*TABLE, "format"), FORMAT)
     index = (
@@ -89,6 +94,7 @@ def _edit_the_root(changes: Changes, adoption: Adoption, *, is_new: bool) -> Non
 
 
 def _plan_and_prove(planner: Planner, *, steps_back: bool) -> Planned:
+    """Make a plan, and check that uv can lock the project with it."""
     try:
         planned = planner.plan(steps_back=steps_back)
         if planned.plan.forwarders:
@@ -140,6 +146,7 @@ def _outlook(plan: SharedPlan, refusal: Refusal | None) -> Iterator[str]:
 
 
 def remove(changes: Changes) -> None:
+    """Plan the edits that remove the shared lock's settings, workspace member and files."""
     document = changes.document()
     document.discard(MEMBERS, lambda member: member == FOLDER)
     document.discard(EXCLUDED, lambda pattern: pattern.startswith(f"{FOLDER}/"))
@@ -150,5 +157,6 @@ def remove(changes: Changes) -> None:
 
 
 def remove_folder(changes: Changes) -> None:
+    """Plan to delete the files that hatch-torch wrote in torch-auto/, and no others."""
     for name in plan_files.written_files(changes.root):
         changes.delete(name)

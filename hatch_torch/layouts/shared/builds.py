@@ -30,7 +30,7 @@ from hatch_torch.uv.runner import Uv
 def pyproject_text(
     project: Project, pins: Iterable[BuildPin], spans: list[Span], supplied: Collection[str]
 ) -> str:
-    """Describe one build. `supplied` are the packages that uv.lock itself brings."""
+    """Return a build's pyproject.toml. `supplied` are the packages that uv.lock itself brings."""
     pins = sorted(pins)
     indexes = sorted({pin.source for pin in pins if pin.source})
     names = {index: f"hatch-torch-{number}" for number, index in enumerate(indexes)}
@@ -77,7 +77,7 @@ def written_lock(root: Path, name: str) -> str | None:
 
 
 def lock_text(uv: Uv, project: Project, name: str, pyproject: str, arguments: UvArguments) -> str:
-    """Lock one build with the project's own settings. Raises UvError."""
+    """Lock one build with the project's own settings, and return the text. Raises UvError."""
     home = project.root / BUILDS_FOLDER / name
     table = files.parse_toml(pyproject)
     options = arguments.options_for(Effect.RESOLVING)

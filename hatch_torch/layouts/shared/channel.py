@@ -18,7 +18,7 @@ from hatch_torch.resolve.torch_index import TorchIndex
 
 
 class ChannelSearch(Search):
-    """Takes the channel's newest build that the project's requirements allow.
+    """A search that takes the channel's newest build that the project's requirements allow.
 
     uv.lock stays as plain uv would write it, with the newest release in it.
     """
@@ -35,6 +35,7 @@ class ChannelSearch(Search):
         return Search(self.usage, Resolver(TorchIndex(PYPI)), self._attempts)
 
     def best(self, span: Span, wanted: Requirements, machine: Machine) -> FoundBuild:
+        """Return the channel's build for a machine, keeping a locked version if it still suits."""
         if machine.os == "macos":  # which has no channel
             return self._of_releases.best(span, wanted, machine)
         wanted, machine = self.for_span(span, wanted), machine._replace(python=span.slot.python)

@@ -23,12 +23,14 @@ MEND = "Run `hatch-torch sync`, and commit what it changes."
 
 
 class Picked(NamedTuple):
+    """The locked build that this machine gets."""
+
     name: str  # of the build's folder
     choice: Choice
 
 
 def read_build(root: Path, name: str, plan: SharedPlan) -> Lockfile:
-    """Return a build's lock, if that still has what the plan says."""
+    """Return a build's lock. Raise an error if it lacks a version that the plan names."""
     lock = Lockfile(root / BUILDS_FOLDER / name / "uv.lock")
     for package, version in plan.builds[name].versions.items():
         if not any(version in (found.version, found.public) for found in lock.named(package)):
@@ -37,7 +39,11 @@ def read_build(root: Path, name: str, plan: SharedPlan) -> Lockfile:
 
 
 def pick(checkout: Checkout, plan: SharedPlan) -> Picked | None:
-    """Return None where the lock has no torch. Raises Refusal if no locked build runs here."""
+    """Pick the best of the plan's builds that runs on this machine.
+
+    Return None if the lock has no torch for this platform and Python. Raise Refusal if it has, but
+    no locked build runs here.
+    """
     machine, is_left_alone = checkout.machine, checkout.settings.backend == "none"
     if plan.targets and not is_left_alone:
         check_platform(machine)
@@ -59,7 +65,7 @@ def pick(checkout: Checkout, plan: SharedPlan) -> Picked | None:
     wanted = newest if channel and newest else release(target.torch)
 
     def rank(name: str) -> tuple[int, bool, int, bool, int]:
-        """The fewest failing packages first, and then the nearest to the lock's release."""
+        """Sort by the fewest failing packages, and then by distance from the wanted release."""
         ours = locked[name][1].version
         distance = abs(100 * (ours.major - wanted.major) + ours.minor - wanted.minor)
         return plan.builds[name].faults, ours != wanted, distance, ours > wanted, -ours.micro
@@ -82,6 +88,7 @@ def pick(checkout: Checkout, plan: SharedPlan) -> Picked | None:
 
 
 def _default_build(target: Target) -> Picked:
+    """Return the default index's build, which is what the backend `none` installs."""
     if not target.default:
         raise Refusal(
             f"The backend is `none`, and the default index has no torch {target.torch} for "
@@ -100,6 +107,7 @@ def _index_url(torch: LockedPackage, checkout: Checkout) -> str:
 
 
 def _nothing_runs(checkout: Checkout, plan: SharedPlan, target: Target, refusal: Refusal) -> str:
+    """Return the message that says why no locked build runs here, and what to do."""
     named = checkout.settings.named_backend
     lines = [f"The shared lock has no {named}." if named else str(refusal).splitlines()[0]]
     lines.append(f"It has torch {', '.join(target.builds) or 'for other platforms only'}.")

@@ -18,7 +18,8 @@ def is_device_package(name: str) -> bool:
 def is_for_another_card(name: str, machine: Machine) -> bool:
     """Return whether a package only has code for an AMD card that this machine lacks.
 
-    None is, where no card is in sight or one is unknown, as in an image that will run elsewhere.
+    The answer is False if no AMD card is visible or one is unknown, as when building an image that
+    will run elsewhere.
     """
     target = amd_target_of(name)
     ours = {gpu.arch for gpu in machine.gpus if gpu.vendor == "amd"}

@@ -36,7 +36,11 @@ from hatch_torch.uv.build_kind import uv_cache_around
 
 
 def build_wheel(source: Path, output: str) -> str:
-    """Build the forwarder in `source` into the folder `output`, and return the wheel's name."""
+    """Build the forwarder in `source` into the folder `output`, and return the wheel's name.
+
+    The real packages are installed into a store, a folder inside the environment. The wheel puts
+    that store on Python's path.
+    """
     arguments, root = UvArguments.of_this_build(), source.parents[1]
     guards.check_installer(source, output, arguments)
     own = files.read_toml(source / "pyproject.toml")
@@ -129,6 +133,7 @@ def _pick(checkout: Checkout, plan: SharedPlan, notes: tuple[str, ...]) -> tuple
 
 
 def _record(checkout: Checkout, picked: choice.Picked | None = None) -> Record:
+    """Return the record that torch's wheel carries for verify-torch."""
     settings = checkout.settings
     made = Record(
         checkout.machine,

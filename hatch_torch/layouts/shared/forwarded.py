@@ -74,7 +74,10 @@ def _portable(requirements: Iterable[Requirement], forwarded: Collection[str]) -
 
 
 def _as_locked(package: LockedPackage, lock: Lockfile) -> Iterator[Requirement]:
-    """Stand in for metadata that only uv can read, by holding each requirement as it is locked."""
+    """Yield a package's requirements, pinned as they are locked.
+
+    They stand in for its metadata when only uv can read that.
+    """
     for extra, edges in {"": package.dependencies, **package.extras}.items():
         for edge in edges:
             target = lock.target_of(edge)
@@ -109,7 +112,10 @@ def plan_pins(usage: Usage, forwarded: Collection[str], unlimited: Lockfile) -> 
 
 
 def _on_old_pythons(package: LockedPackage, usage: Usage) -> str | None:
-    """A forwarder cannot be built there, so they keep the default index's release."""
+    """Return a pin for the Pythons that are too old to build a forwarder, if there are any.
+
+    Those keep the default index's release.
+    """
     too_old = [slot for slot in usage.old_slots if package.serves(slot)]
     if not too_old:
         return None
@@ -117,7 +123,10 @@ def _on_old_pythons(package: LockedPackage, usage: Usage) -> str | None:
 
 
 def _floors(usage: Usage, forwarded: Collection[str]) -> Iterator[str | None]:
-    """uv counts a forwarder's requirements as direct, and would take their lowest versions."""
+    """Yield lower bounds that hold the forwarders' dependencies at their locked versions.
+
+    Under `lowest-direct`, uv counts them as direct, and would take their lowest versions.
+    """
     for name in forwarded:
         for package in usage.lock.named(name):
             for target in filter(None, map(usage.lock.target_of, package.dependencies)):

@@ -1,4 +1,4 @@
-"""What stops a forwarder's build, since the sync would otherwise succeed with the wrong torch."""
+"""Checks that stop a forwarder's build where the sync would succeed with the wrong torch."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from hatch_torch.uv.lockfile import Lockfile
 
 
 def check_installer(source: Path, output: str, arguments: UvArguments) -> None:
+    """Raise an error unless the build was started by a uv command that uses uv.lock."""
     if not uv_cache_around(output) or (arguments.subcommand and not arguments.uses_the_lock):
         raise HatchTorchError(
             f"{source.name} in {forwarders.FOLDER}/ serves only `uv sync` and `uv run`. For pip or "
@@ -24,7 +25,10 @@ def check_installer(source: Path, output: str, arguments: UvArguments) -> None:
 
 
 def current_plan(checkout: Checkout) -> SharedPlan:
-    """Return the plan in the folder, if uv.lock and the settings are those that it was made for."""
+    """Return the plan in torch-auto/, or raise an error if it is damaged or out of date.
+
+    It must match both uv.lock and the settings.
+    """
     root, folder = checkout.project.root, f"{forwarders.FOLDER}/"
     plan = read_plan(root)
     if plan is None:
@@ -51,7 +55,10 @@ def current_plan(checkout: Checkout) -> SharedPlan:
 
 
 def _check_forwarders_are_locked(plan: SharedPlan, lock: Lockfile) -> None:
-    """uv keeps the sources that it read while it checked the lock, though the plan then changed."""
+    """Raise an error if uv.lock lacks one of the plan's forwarders.
+
+    uv keeps the sources that it read while it checked the lock, even if the plan then changed.
+    """
     locked = {package.source.get("directory") for package in lock.packages}
     for forwarder in plan.forwarders:
         if f"{forwarders.FOLDER}/{forwarder.folder}" not in locked:

@@ -1,7 +1,7 @@
-"""The machines that a shared lock serves unasked.
+"""The kinds of machine that a shared lock serves by default.
 
-One of each kind that needs a build of its own. Any other machine gets the best of their builds
-that runs on it, and `hatch-torch sync` adds one where none does.
+There is one for each kind that needs a build of its own. Any other machine gets the best of their
+builds that runs on it, and `hatch-torch sync` adds a build where none does.
 """
 
 from __future__ import annotations

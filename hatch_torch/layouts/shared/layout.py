@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class SharedLock:
+    """The layout in which one uv.lock serves every machine, through forwarders."""
+
     serves_every_machine = True
 
     def add(self, changes: Changes, adoption: Adoption) -> None:
@@ -113,7 +115,10 @@ def _plan_for_this_machine(checkout: Checkout, arguments: UvArguments) -> list[s
 
 
 def _is_installed(checkout: Checkout, arguments: UvArguments) -> bool:
-    """uv's cache keys cannot see a swapped card, or that files have gone from a store."""
+    """Return whether the environment still has its stores, and they were chosen for this machine.
+
+    uv's cache keys cannot see a swapped card, or a store that has been deleted.
+    """
     from hatch_torch.environment.system_torch import on_pythonpath
     from hatch_torch.layouts.shared import store
 

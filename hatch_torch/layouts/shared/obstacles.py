@@ -1,4 +1,4 @@
-"""What a project may say that would take torch past its forwarder, or stop that from building."""
+"""Checks for settings that would make uv bypass a forwarder, or stop one from building."""
 
 from __future__ import annotations
 
@@ -36,6 +36,7 @@ def check_requirements(project: Project) -> None:
 
 
 def check_forwarders_can_be_built(project: Project) -> None:
+    """Raise an error if uv may not build packages, or the project's Python is too old for us."""
     if uv_config.read_config(project.root).get("no-build") or is_set("UV_NO_BUILD"):
         raise HatchTorchError(
             "uv's `no-build` forbids the small packages with which a shared lock installs torch. "

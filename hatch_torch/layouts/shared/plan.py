@@ -28,7 +28,7 @@ class Forwarder(NamedTuple):
     release: str
     folder: str
     marker: str  # where the lock has this release; empty if it has no other
-    requires: list[str]  # what the real one does, less what depends on the hardware
+    requires: list[str]  # the real one's requirements, less those that depend on the hardware
 
 
 class PlannedBuild(NamedTuple):
@@ -50,6 +50,10 @@ class Target(NamedTuple):
     left_out: dict[str, str]  # why there is no build, by the hardware or the backend
 
     def covers(self, slot: Slot) -> bool:
+        """Return whether this target serves a platform and Python.
+
+        A target that reaches the newest known Python also serves later ones.
+        """
         oldest, newest = self.pythons
         is_in_range = oldest <= slot.minor and (slot.minor <= newest or newest >= newest_python())
         return slot.platform == self.platform and is_in_range
@@ -57,6 +61,8 @@ class Target(NamedTuple):
 
 @dataclass(frozen=True)
 class SharedPlan:
+    """Everything that the planner decided, as stored in torch-auto/plan/pyproject.toml."""
+
     forwarders: list[Forwarder] = field(default_factory=list)
     pins: list[str] = field(default_factory=list)  # that keep uv.lock as plain uv would have it
     targets: list[Target] = field(default_factory=list)
@@ -64,7 +70,7 @@ class SharedPlan:
     held_by: list[str] = field(default_factory=list)  # the requirements that limit torch
     index: str = ""  # the setting that it was made with
     fell_back: str = ""  # why PyPI's builds stand in for the PyTorch index's
-    settings: str = ""  # a digest of those that it was made with
+    settings: str = ""  # a digest of the settings that it was made with
     inputs: str = ""  # a digest of all that the builds depend on; empty if they are provisional
 
     @property
@@ -79,6 +85,7 @@ class SharedPlan:
         return {forwarder.name for forwarder in self.forwarders}
 
     def target_for(self, slot: Slot) -> Target | None:
+        """Return the target that serves a platform and Python, or None if they need no torch."""
         return next((target for target in self.targets if target.covers(slot)), None)
 
     def as_table(self) -> dict[str, Any]:
@@ -120,6 +127,7 @@ def _read_forwarder(root: Path, name: str, release: str, folder: str, marker: st
 
 
 def digest(value: object) -> str:
+    """Return a short, stable hash of a value that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
 
 

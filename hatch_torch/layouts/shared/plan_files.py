@@ -88,7 +88,10 @@ def forwarder_files(
 
 
 def _plan_text(plan: SharedPlan) -> str:
-    """Its sources apply to the whole workspace, and never reach a project that depends on it."""
+    """Return the pyproject.toml of the plan's package, which routes names to the forwarders.
+
+    Its sources apply to the whole workspace, and never reach a project that depends on it.
+    """
     sources: dict[str, list[dict[str, str]]] = {}
     for forwarder in plan.forwarders:
         source = {"path": f"../{forwarder.folder}"}
@@ -124,7 +127,7 @@ def _forwarder_text(forwarder: Forwarder, plan: SharedPlan, requirement: str, st
 
 
 def _cache_keys(plan: SharedPlan) -> list[dict[str, str]]:
-    """uv keeps a forwarder's wheel until one of these changes."""
+    """Return a forwarder's cache keys. uv keeps its wheel until one of these changes."""
     root = "../../"
     in_the_root = ["pyproject.toml", "uv.lock", ".venv/pyvenv.cfg", MEMBER_FILE, PLAN_FILE]
     in_the_root += [f"{BUILDS_FOLDER}/{name}/uv.lock" for name in plan.builds]
@@ -139,6 +142,7 @@ def _cache_keys(plan: SharedPlan) -> list[dict[str, str]]:
 
 
 def is_ours(pyproject: Path) -> bool:
+    """Return whether the file exists and says that hatch-torch wrote it."""
     return pyproject.is_file() and SIGNATURE.encode() in files.read_bytes(pyproject)
 
 
@@ -154,7 +158,10 @@ def written_files(root: Path) -> list[str]:
 
 
 def differences(root: Path, texts: Mapping[str, str]) -> dict[str, str]:
-    """Return each file that must change for the folder to hold `texts`. An empty one must go."""
+    """Return the new text of each file that must change for the folder to hold `texts`.
+
+    An empty text means that the file must be deleted.
+    """
     changed = {name: "" for name in written_files(root) if name not in texts}
     for name, text in texts.items():
         if not _already_says(root / name, text):
@@ -163,7 +170,10 @@ def differences(root: Path, texts: Mapping[str, str]) -> dict[str, str]:
 
 
 def _already_says(path: Path, text: str) -> bool:
-    """git or a formatter may have laid a file out anew, which is no reason to write it."""
+    """Return whether a file already has this content, ignoring line endings and TOML layout.
+
+    git or a formatter may have changed those, which is no reason to write the file again.
+    """
     try:
         found = files.read_text(path).replace("\r\n", "\n")
         if found == text or path.suffix != ".toml":
@@ -174,7 +184,10 @@ def _already_says(path: Path, text: str) -> bool:
 
 
 def write(root: Path, changed: Mapping[str, str]) -> None:
-    """Carry out `differences`. The plan goes last, so that a half-written folder is stale."""
+    """Apply the result of `differences`.
+
+    The plan is written last, so that a half-written folder is seen to be out of date.
+    """
     for name in sorted(changed, key=PLAN_FILE.__eq__):
         if changed[name]:
             files.write(root / name, changed[name])

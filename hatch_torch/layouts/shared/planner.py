@@ -46,6 +46,8 @@ from hatch_torch.uv.runner import Uv
 
 @dataclass
 class Planned:
+    """A plan, with the files of its builds and the notes for the user."""
+
     plan: SharedPlan
     build_files: dict[str, str] = field(default_factory=dict)  # by their paths
     stepped_back: list[str] = field(default_factory=list)  # where it departs from plain uv
@@ -53,6 +55,13 @@ class Planned:
 
 
 class Planner:
+    """Works out the forwarders and builds of a shared lock, without writing to the project.
+
+    It first locks a copy of the project as plain uv would. If this machine or a named backend
+    cannot run the result, it steps packages back to older versions. It then reuses the earlier
+    builds if their inputs are unchanged, and otherwise finds and locks new ones.
+    """
+
     def __init__(
         self, checkout: Checkout, arguments: UvArguments, keep: Lockfile | None = None
     ) -> None:
@@ -90,12 +99,18 @@ class Planner:
         return first
 
     def _names_torch(self, error: Unresolved) -> bool:
-        """Only whether a second try is worth its time hangs on uv's words."""
+        """Return whether uv's error seems to say that torch is missing from the default index.
+
+        Matching uv's wording is safe here, since it only decides whether to try a second time.
+        """
         lacks_one = "not found in the" in " ".join(str(error).split())
         return lacks_one and "torch" in str(error) and self.resolver.index.can_list
 
     def _preferred_routes(self) -> Routes:
-        """Where the project had sent torch to a CUDA backend, plain uv locked that one's."""
+        """Return routes that send torch to each platform's preferred CUDA backend.
+
+        The project used to route torch there by hand, so its lock has that build's dependencies.
+        """
         index, by_marker = self.resolver.index, {}
         for platform, backend in self.project.shared_table.prefer.items():
             if device_of(backend) == "cuda" and index.can_list:
@@ -104,7 +119,11 @@ class Planner:
         return {"torch": by_marker} if by_marker else {}
 
     def plan(self, *, steps_back: bool = True) -> Planned:
-        """Raises Unresolved if plain uv could not lock the project either."""
+        """Return the plan. Raises Unresolved if plain uv could not lock the project either.
+
+        If torch's index cannot be read, keep the earlier builds where possible. Failing that, fall
+        back to PyPI's builds, unless that would override a setting or replace better builds.
+        """
         try:
             return self._plan(steps_back)
         except IndexFailure as failure:
@@ -184,6 +203,7 @@ class Planner:
         return Planned(plan, texts)
 
     def _serves_this_machine(self, plan: SharedPlan) -> bool:
+        """Return whether this machine needs no build, or gets one beside which no package fails."""
         try:
             picked = choice.pick(self.checkout, plan)
         except Refusal:
@@ -226,15 +246,17 @@ class Planner:
     # Stepping back
 
     def _machines_that_must_run(self, *, is_new: bool) -> Iterator[tuple[Requirements, Machine]]:
+        """Yield the machines to step packages back for: this one, and one per named backend."""
         settings = self.checkout.settings
         if settings.backend != "none" and not reaches_outside(settings, self.checkout.machine):
             yield self._wanted_here(), self.checkout.machine
-        if is_new:  # otherwise they have had their say
+        if is_new:  # otherwise the earlier plan already allowed for them
             python = self.project.pythons[-1]
             for backend in filter(is_backend, self.settings.backends):
                 yield self._wanted().on(backend), Slot("linux-x86_64", python).bare_machine
 
     def _wanted(self) -> Requirements:
+        """Return the project's requirements on a build, without this machine's backend setting."""
         sources = reachable_sources(self.settings, None if self.arguments.upgrades else self.keep)
         return replace(Requirements.of(self.settings._replace(backend="auto")), sources=sources)
 
@@ -244,7 +266,10 @@ class Planner:
     def _step_back(
         self, usage: Usage, wanted: Requirements, machine: Machine, notes: list[str]
     ) -> Usage:
-        """Return a lock that a machine can run, with as few packages moved as may be."""
+        """Return the usage of a lock that a machine can run, moving as few packages as possible.
+
+        If there is no such lock, return `usage` unchanged. Each move is described in `notes`.
+        """
         is_this_machine = machine is self.checkout.machine
         spans = [span for span in usage.spans if span.platform == machine.platform]
         span = usage.span_for(Slot.of(machine)) if is_this_machine else next(reversed(spans), None)
@@ -287,6 +312,7 @@ class Planner:
         return self._searches[plain].usage if plain in self._searches else Usage(plain)
 
     def search(self, usage: Usage) -> Search:
+        """Return the search for builds that fit a plain lock, reusing it for the same lock."""
         plain = usage.plain
         if plain not in self._searches or self._searches[plain].resolver is not self.resolver:
             # Another release need not be on the preferred backend, and nothing more is upgraded.
@@ -335,6 +361,7 @@ class Planner:
     # Finding builds
 
     def _plan_afresh(self, usage: Usage) -> Planned:
+        """Find and lock the builds for every kind of machine."""
         self._check_index_can_be_read()
         team = Team(self.search(usage), self._wanted(), self.settings, self.arguments).plan()
         plan = SharedPlan(
@@ -354,7 +381,7 @@ def _moved_for(label: str, before: Lockfile, after: Lockfile) -> str:
 
 
 def _held_by(usage: Usage) -> list[str]:
-    """Name each requirement that limits torch's release."""
+    """Describe each requirement that limits the release of torch or a companion."""
     lines = {f"the project requires {n.name}{n.spec}" for n in usage.project.needs() if n.spec}
     for span in usage.spans:
         for package in usage.plain.graph(span.slot, {}).values():

@@ -64,6 +64,7 @@ def _check_uv_has_read_nothing_stale(planner: Planner) -> None:
 
 @contextlib.contextmanager
 def _as_uvs_own_error() -> Iterator[None]:
+    """Report an unresolvable project as an ordinary error that quotes uv."""
     try:
         yield
     except Unresolved as error:
@@ -71,7 +72,10 @@ def _as_uvs_own_error() -> Iterator[None]:
 
 
 def _check_releases(planner: Planner) -> None:
-    """uv would only say that the forwarders' releases are the only ones there are."""
+    """Raise an error if torch's release must change in a command that may not write the lock.
+
+    uv would only say that the forwarders' releases are the only ones there are.
+    """
     spans = Usage(planner.plain).spans
     needed = {span.torch.public for span in spans}
     earlier = planner.earlier or SharedPlan()
@@ -134,7 +138,10 @@ def _named_by(lock: Lockfile) -> Iterator[Forwarder]:
 
 
 def left_out(plan: SharedPlan, earlier: SharedPlan) -> list[str]:
-    """Name the machines on x86_64 Linux, which has every backend, that have lost their build."""
+    """Return a note on the kinds of machine that have lost their build since `earlier`.
+
+    Only x86_64 Linux is considered, since it has every backend.
+    """
 
     def kinds(some: SharedPlan) -> list[str]:
         on_linux = [target for target in some.targets if target.platform == "linux-x86_64"]

@@ -30,6 +30,8 @@ _MOST_RELEASES_TRIED = 4  # for one machine, since each costs a lock
 
 
 class BuildPin(NamedTuple):
+    """One package of a build, with its version and the index that it comes from."""
+
     name: str
     version: str = ""  # empty where torch's own requirement decides
     source: Index | None = None  # None for the default index
@@ -37,11 +39,14 @@ class BuildPin(NamedTuple):
 
     @property
     def requirement(self) -> str:
+        """The pin as a requirement line, without its index."""
         extras = f"[{','.join(self.extras)}]" if self.extras else ""
         return f"{self.name}{extras}=={self.version}" if self.version else f"{self.name}{extras}"
 
 
 class FoundBuild(NamedTuple):
+    """A build of torch, with the pins that its own lock will be made from."""
+
     label: str  # such as 2.14.1+cu126, or only the release for the default index's build
     pins: dict[str, BuildPin]
     faults: int = 0
@@ -57,14 +62,18 @@ class ForwardedGraph:
     hides_triton: bool
 
     def graph(self, slot: Slot, limits: Limits) -> Graph:
+        """Return the plain lock's graph, without triton if that is forwarded."""
         graph = self.plain.graph(slot, limits)
         return {name: graph[name] for name in graph if not (self.hides_triton and name == TRITON)}
 
     def guess(self) -> Dependencies:
+        """Return the plain lock's estimate of the dependencies."""
         return self.plain.guess()
 
 
 class Search:
+    """Finds, for each machine, a build of torch that fits one plain lock."""
+
     def __init__(self, usage: Usage, resolver: Resolver, attempts: UvLock) -> None:
         """`attempts` locks the project again, from the plain lock's versions."""
         self.usage, self.resolver, self._attempts = usage, resolver, attempts
@@ -78,7 +87,10 @@ class Search:
         return replace(wanted.with_needs(needs), dependencies=graph).settled({})
 
     def best(self, span: Span, wanted: Requirements, machine: Machine) -> FoundBuild:
-        """Raises Refusal, with the reason, if there is no such build."""
+        """Return the build nearest to the locked release that runs on a machine.
+
+        Raise Refusal, with the reason, if there is none.
+        """
         wanted, machine = self.for_span(span, wanted), machine._replace(python=span.slot.python)
         try:
             return self._best(span, wanted, machine)
@@ -93,6 +105,7 @@ class Search:
         return found._replace(faults=found.faults + 1, warnings=(*found.warnings, warning))
 
     def _best(self, span: Span, wanted: Requirements, machine: Machine) -> FoundBuild:
+        """Try the nearest releases in turn, until the rest of the lock allows one."""
         refused: list[str] = []
         while len(refused) < _MOST_RELEASES_TRIED:
             others = wanted.within(",".join(f"!={release}" for release in refused))
@@ -156,6 +169,7 @@ class Search:
             yield {package.name: f"=={package.public}" for package in companions}
 
     def _paired(self, locked: LockedPackage, resolution: Resolution) -> str | None:
+        """Return the specifier of the companion that goes with this torch, or None if none does."""
         matching = companion_spec(locked.name, resolution.version)
         if not resolution.is_listed:
             return f"=={locked.public}" if allows(matching, locked.public) else matching
@@ -199,7 +213,10 @@ class Search:
 
     @cached_property
     def _held_attempts(self) -> UvLock:
-        """With the others pinned, uv fails at once in place of walking through their releases."""
+        """The plain lock with all other packages held at their versions.
+
+        uv then fails at once, instead of trying each of their releases.
+        """
         lines = []
         for name in sorted(self._held_names):
             versions = [Version(p.version) for p in self.usage.lock.named(name) if p.registry]
@@ -210,6 +227,7 @@ class Search:
     def _pins(
         self, span: Span, resolution: Resolution, versions: Mapping[str, str]
     ) -> dict[str, BuildPin]:
+        """Return the pins of torch, its companions and its extensions in one build, by name."""
         pins = {
             name: BuildPin(name, versions[name])
             for name, package in span.packages.items()
@@ -260,5 +278,8 @@ def _mismatched_companions(span: Span) -> list[str]:
 
 
 def _has_a_file(package: LockedPackage, span: Span) -> bool:
-    """A package in an extra may have none for a platform, which must not cost it its torch."""
+    """Return whether a package has a file for the span's platform.
+
+    A package in an extra may have none, and the platform must still get its torch.
+    """
     return any(file.floor(span.platform) is not None for file in package.files)

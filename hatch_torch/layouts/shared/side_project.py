@@ -26,6 +26,7 @@ _NOT_INHERITED = """
 def write_side_project(
     folder: Path, project: Project, pyproject: dict[str, Any], lock: str | None
 ) -> None:
+    """Write a build's project and lock into `folder`, merged with the user's settings for uv."""
     inherited = {k: v for k, v in scratch.uv_table(project).items() if k not in _NOT_INHERITED}
     own = pyproject["tool"]["uv"]
     uv = {**inherited, **own, "index": [*inherited.get("index", []), *own["index"]]}

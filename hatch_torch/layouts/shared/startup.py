@@ -77,12 +77,13 @@ def _fill_from_the_recipe(store: str) -> str:
 
 
 class _Finder:
-    """Makes the store and the environment's own folder look like one. It is asked first."""
+    """An import hook that makes the store and the environment's site-packages look like one."""
 
     def __init__(self, name: str, store_site: str, error: str) -> None:
         self.name, self.store_site, self.error = name, store_site, error
 
     def find_spec(self, module: str, path: object = None, target: object = None) -> object:
+        """Merge shared namespaces, offer our own tools, and explain a store that is missing."""
         if self.error and module == self.name.replace("-", "_"):
             raise ModuleNotFoundError(
                 f"The files of {module} are gone from this environment, and could not be put "
@@ -111,7 +112,10 @@ class _Finder:
 
 
 def _whole_namespace(module: str) -> object:
-    """Some wheels give it an `__init__.py`, which would hide its parts in the other folders."""
+    """Return a spec for a namespace such as `nvidia` that covers every folder on the path.
+
+    Some wheels give it an `__init__.py`, which would hide its parts in the other folders.
+    """
     from importlib.machinery import PathFinder
 
     spec = PathFinder.find_spec(module)
@@ -124,7 +128,10 @@ def _whole_namespace(module: str) -> object:
 
 
 def activate(name: str, store: str, store_site: str) -> None:
-    """Use the store, whose paths are relative so that the environment can be copied or moved."""
+    """Put a store on the path, and first install it again if it is missing.
+
+    Its paths are relative, so that the environment can be copied or moved.
+    """
     store, store_site = (
         os.path.normpath(os.path.join(_HERE, "..", p)) for p in (store, store_site)
     )
@@ -170,6 +177,7 @@ def _use_the_tools() -> None:
 
 
 def verify_torch() -> int:
+    """Run the `verify-torch` command from the copy of hatch-torch in this wheel."""
     _use_the_tools()
     from hatch_torch.cli.verify import main
 
@@ -177,6 +185,7 @@ def verify_torch() -> int:
 
 
 def hatch_torch() -> int:
+    """Run the `hatch-torch` command from the copy in this wheel."""
     _use_the_tools()
     from hatch_torch.cli.main import main
 

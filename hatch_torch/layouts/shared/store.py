@@ -1,4 +1,4 @@
-"""The folders in an environment that hold the forwarded packages' real files."""
+"""Stores: the folders in an environment that hold the forwarded packages' real files."""
 
 from __future__ import annotations
 
@@ -52,6 +52,7 @@ def synced_environment(root: Path, arguments: UvArguments) -> Path | None:
 
 
 def site_in(prefix: Path) -> Path | None:
+    """Return the site-packages folder of an environment or a store, if it has one."""
     return next((site for pattern in _SITES for site in prefix.glob(pattern)), None)
 
 
@@ -63,6 +64,7 @@ def installed_stores(environment: Path) -> list[Path]:
 
 
 def installed_record(environment: Path) -> record.Record | None:
+    """Return the record in the installed torch's metadata, if it has a readable one."""
     site = site_in(environment)
     for path in site.glob(f"torch-*.dist-info/extra_metadata/{record.FILENAME}") if site else ():
         with contextlib.suppress(ValueError):
@@ -147,6 +149,7 @@ def free_running_commands(environment: Path, name: str) -> None:
 
 
 def _is_running(program: Path) -> bool:
+    """Return whether a program is closed to writing, as a running one is on Windows."""
     try:
         program.open("r+b").close()
     except OSError as error:

@@ -30,9 +30,10 @@ def decide(
     environment: Path | None,
     interpreter: Callable[[], str] = base_interpreter,
 ) -> Verdict:
-    """Say whether `environment` keeps the system's torch. With none in sight, nothing is run.
+    """Decide whether `environment` keeps the system's torch.
 
-    `interpreter` finds the one that the environment is made from, if that is not our own.
+    If there is no sign of one, no other interpreter is started. `interpreter` finds the one that
+    the environment is made from, if that is not our own.
     """
     settings, pythonpath = checkout.settings, os.environ.get("PYTHONPATH")
     inherits = on_pythonpath(pythonpath) or (environment and sees_system_packages(environment))

@@ -37,6 +37,8 @@ class _Group:
 
 @dataclass
 class TeamBuilds:
+    """The forwarders, targets and locked builds that `Team.plan` found."""
+
     forwarders: list[Forwarder] = field(default_factory=list)
     targets: list[Target] = field(default_factory=list)
     builds: dict[str, PlannedBuild] = field(default_factory=dict)
@@ -46,6 +48,8 @@ class TeamBuilds:
 
 
 class Team:
+    """Finds a build for each kind of machine in each span, and locks each distinct build."""
+
     def __init__(
         self, search: Search, wanted: Requirements, settings: Settings, arguments: UvArguments
     ) -> None:
@@ -62,7 +66,10 @@ class Team:
         self._failures: list[IndexFailure] = []
 
     def plan(self) -> TeamBuilds:
-        """Raises IndexFailure if the index gives no answer, or has nothing at all."""
+        """Find and lock the builds.
+
+        Raise IndexFailure if the index gives no answer, or has nothing at all.
+        """
         found = [(span, *self._find(span)) for span in self.usage.spans]
         if self._failures and not any(b.pins["torch"].source for _, bs, _ in found for b in bs):
             raise self._failures[0]
@@ -121,7 +128,10 @@ class Team:
         return found, left_out
 
     def _forwarded_names(self, found: list[FoundBuild]) -> set[str]:
-        """An extension is forwarded only if some backend has a build of its own."""
+        """Return the names that get a forwarder.
+
+        An extension gets one only if some backend has its own build of it.
+        """
         routed = {pin.name for build in found for pin in build.pins.values() if pin.source}
         optional = {*ON_TORCH_INDEX, *self.usage.plain.stubbed}
         return {name for name in self.usage.candidates if name in routed or name not in optional}
@@ -160,6 +170,7 @@ class Team:
         return supplied - pins.keys()
 
     def _lock_all(self) -> None:
+        """Lock every build. Retry a failure per platform, and leave out what still fails."""
         outcomes = self._lock_each(list(self._groups))
         failed = [name for name, outcome in outcomes.items() if isinstance(outcome, UvError)]
         for name in failed:
@@ -210,6 +221,7 @@ class Team:
         self.result.targets = [_without(target, name) for target in self.result.targets]
 
     def _lock(self, name: str) -> dict[str, str] | UvError:
+        """Lock one build, and return its files by their paths, or uv's error."""
         group, folder = self._groups[name], f"{BUILDS_FOLDER}/{name}"
         pins = group.found.pins
         text = builds.pyproject_text(self.project, pins.values(), group.spans, self._supplied(pins))
@@ -221,6 +233,7 @@ class Team:
 
 
 def _without(target: Target, name: str) -> Target:
+    """Return the target without a build that could not be locked."""
     if name not in target.builds:
         return target._replace(default="") if target.default == name else target
     rest = [other for other in target.builds if other != name]

@@ -30,15 +30,18 @@ class Span(NamedTuple):
 
     @property
     def slot(self) -> Slot:
-        """Its oldest Python, which has the fewest releases to choose from."""
+        """The platform with its oldest Python, which has the fewest releases to choose from."""
         return Slot(self.platform, self.oldest)
 
     @property
     def torch(self) -> LockedPackage:
+        """The torch that is locked for this span."""
         return self.packages["torch"]
 
 
 class Usage:
+    """A plain lock, divided into the spans of platforms and Pythons that need torch."""
+
     def __init__(self, plain: UvLock) -> None:
         self.plain, self.lock, self.project = plain, plain.lock, plain.project
         self._selections = list(self.lock.selections(plain.members))
@@ -51,6 +54,7 @@ class Usage:
         ]  # we cannot run there
 
     def _reached(self, slot: Slot | None, short_of: Collection[str] = ()) -> set[LockedPackage]:
+        """Return the packages that any member, extra or group needs in a slot."""
         found: set[LockedPackage] = set()
         for way in self._selections:
             found.update(self.lock.walk(way.edges, slot, conflict=way.conflict, short_of=short_of))
@@ -89,6 +93,7 @@ class Usage:
         return spans
 
     def _platform_and_candidates(self, slot: Slot) -> tuple[str, dict[str, LockedPackage]]:
+        """Return a slot's platform and its candidates by name, which is what defines a span."""
         found: dict[str, LockedPackage] = {}
         for package in sorted(self._by_slot[slot], key=repr):
             if package.name not in self.candidates:
@@ -103,6 +108,7 @@ class Usage:
         return slot.platform, found
 
     def span_for(self, slot: Slot) -> Span | None:
+        """Return the span that includes a platform and Python, or None if they need no torch."""
         spans = (span for span in self.spans if span.platform == slot.platform)
         return next((span for span in spans if span.oldest <= slot.minor <= span.newest), None)
 

@@ -31,6 +31,8 @@ _SCRIPT_GROUPS = ("console_scripts", "gui_scripts")
 
 
 class Contents(NamedTuple):
+    """Everything that a forwarder's wheel is built from."""
+
     name: str
     real_name: str  # which differs for a vendor's triton
     store: Path
@@ -40,6 +42,7 @@ class Contents(NamedTuple):
 
     @property
     def module(self) -> str:
+        """The name of the wheel's own package, which holds its copy of startup.py."""
         return f"_torch_auto_{self.name.replace('-', '_')}"
 
 
@@ -49,12 +52,13 @@ class ForwarderBuilder(WheelBuilder):
     core_metadata = ""
 
     def get_default_tag(self) -> str:
-        """Its files are for one Python, so uv must not reuse it for another."""
+        """Tag the wheel for this Python, so that uv does not reuse it for another."""
         return f"cp3{sys.version_info.minor}-none-any"
 
     def write_project_metadata(
         self, archive: WheelArchive, records: RecordFile, extra_dependencies: Sequence[str] = ()
     ) -> None:
+        """Write `core_metadata` as the wheel's METADATA file."""
         records.write(archive.write_metadata("METADATA", self.core_metadata))
 
 
@@ -141,6 +145,7 @@ def _programs(distribution: metadata.Distribution) -> list[str]:
 
 
 def _own_files(contents: Contents, site: Path) -> dict[str, str]:
+    """Return the wheel's .pth file, its startup module, and the recipe that refills the store."""
     module, recipe = contents.module, contents.recipe
     # The environment's own folder lies as deep in it as the store's does in the store.
     inside = site.relative_to(contents.store)
