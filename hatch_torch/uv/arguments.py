@@ -16,7 +16,7 @@ from hatch_torch.model.needs import name_of
 
 
 class Effect(enum.Flag):
-    """What a flag bears on, which decides whether a second uv that we start must get it too."""
+    """What a flag affects, which decides whether a second uv that we start must get it too."""
 
     NONE = 0
     RESOLVING = enum.auto()
@@ -99,6 +99,8 @@ _RUNS_A_PROGRAM = ("run", "tool run")
 
 
 class Option(NamedTuple):
+    """One flag of a command line, with its value if it takes one."""
+
     flag: str  # in its long form
     value: str | None = None
 
@@ -107,12 +109,15 @@ class Option(NamedTuple):
 
     @property
     def effect(self) -> Effect:
+        """What this option affects. An unknown flag affects nothing."""
         table = _SWITCHES if self.value is None else FLAGS_WITH_VALUES
         return table.get(self.flag, Effect.NONE)
 
 
 @dataclass(frozen=True)
 class UvArguments:
+    """A parsed uv command line, with the folder in which the command was started."""
+
     subcommand: str = ""  # such as "sync" or "pip install"; empty if it is not known
     options: tuple[Option, ...] = ()
     operands: tuple[str, ...] = ()  # for `run`, the program and its own arguments
@@ -142,7 +147,7 @@ class UvArguments:
 
     @classmethod
     def of_this_build(cls) -> UvArguments:
-        """Read the command of the uv that started this build, which tells a build nothing.
+        """Read the command line of the uv that started this build, since uv passes on none of it.
 
         A sandbox may hide that command. `hatch-torch sync` therefore passes it in a variable.
         """
@@ -187,10 +192,12 @@ class UvArguments:
 
     @property
     def python(self) -> str | None:
+        """The interpreter or version that `--python` asks for, if any."""
         return self.value("--python")
 
     @property
     def offline(self) -> bool:
+        """Whether the command line forbids the network or every index."""
         return self.has("--offline", "--no-index")
 
     @property
@@ -211,16 +218,20 @@ class UvArguments:
 
     @property
     def may_write_lock(self) -> bool:
+        """Whether uv may change uv.lock, going by its flags and variables."""
         return not (self.frozen or self.only_looks or self.has("--locked") or is_set("UV_LOCKED"))
 
     @property
     def upgrades(self) -> bool:
+        """Whether any package or group is to be upgraded."""
         return any(option.effect is Effect.UPGRADING for option in self.options)
 
     def upgrades_package(self, name: str) -> bool:
+        """Return whether a package is to be upgraded, by name or with all the others."""
         return self.has("--upgrade") or name in map(name_of, self.values("--upgrade-package"))
 
     def reinstalls(self, name: str) -> bool:
+        """Return whether a package is to be reinstalled, by name or with all the others."""
         return self.has("--reinstall") or name in map(name_of, self.values("--reinstall-package"))
 
     def options_for(self, effects: Effect) -> list[str]:

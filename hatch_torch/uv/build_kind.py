@@ -1,4 +1,4 @@
-"""Telling an install from a release, and one installer from another."""
+"""Tell an install from a release, and one installer from another."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from hatch_torch.base.files import PathLike
 
 
 class BuildKind(enum.Enum):
+    """Why a project is being built: to be published, or for uv or another installer."""
+
     RELEASE = enum.auto()
     UV_EDITABLE = enum.auto()
     UV_WHEEL = enum.auto()
@@ -30,6 +32,10 @@ def uv_cache_around(folder: PathLike) -> Path | None:
 
 
 def classify(target: str, version: str, root: PathLike, output: PathLike) -> BuildKind:
+    """Work out why hatchling is building a project, from its target and its output folder.
+
+    A wheel that is built from an sdist counts as a release, and so does any doubtful case.
+    """
     editable = version == "editable"
     if target != "wheel" or (not editable and os.path.isfile(os.path.join(root, "PKG-INFO"))):
         return BuildKind.RELEASE

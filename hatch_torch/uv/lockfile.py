@@ -45,6 +45,8 @@ def _edges(tables: Iterable[Table]) -> list[Edge]:
 
 
 class LockedPackage:
+    """One [[package]] table of uv.lock."""
+
     def __init__(self, table: Table, folder: Path) -> None:
         """`folder` is the lock's, from which relative paths start."""
         self.table, self._folder = table, folder
@@ -69,24 +71,28 @@ class LockedPackage:
 
     @property
     def marker(self) -> str:
-        """Where this version is the locked one. Empty if the lock has no other."""
+        """The marker under which this version is locked. It is empty if the lock has no other."""
         # uv's terms for conflicting extras mean nothing in a requirement.
         return markers.any_of(*(re.sub(_CONFLICT_TERM, "", fork) for fork in self.forks))
 
     def serves(self, slot: Slot) -> bool:
+        """Return whether this is the version that a platform and Python get."""
         return holds(self.marker, slot)
 
     @cached_property
     def dependencies(self) -> list[Edge]:
+        """The edges to what it requires without any extra or group."""
         return _edges(self.table.get("dependencies", ()))
 
     @cached_property
     def extras(self) -> dict[str, list[Edge]]:
+        """The edges that each of its extras adds."""
         tables = self.table.get("optional-dependencies", {})
         return {name: _edges(edges) for name, edges in tables.items()}
 
     @cached_property
     def groups(self) -> dict[str, list[Edge]]:
+        """The edges of each of its dependency groups."""
         tables = self.table.get("dev-dependencies", {})
         return {name: _edges(edges) for name, edges in tables.items()}
 
@@ -123,6 +129,7 @@ class LockedPackage:
 
     @property
     def files(self) -> tuple[File, ...]:
+        """Its wheels and its sdist."""
         return tuple(self.hashes)
 
     def _url(self, entry: Table) -> str:
@@ -159,13 +166,13 @@ class Selection(NamedTuple):
 
     @property
     def conflict(self) -> str:
-        """How markers name it, where extras or groups conflict."""
+        """The name that uv's markers give this extra or group when it conflicts with another."""
         return f"{self.kind}-{len(self.member)}-{self.member}-{self.name}" if self.kind else ""
 
 
 @dataclass
 class Reached:
-    """A package that a walk has come to."""
+    """A package that a walk reached, with the extras asked of it and the packages that need it."""
 
     package: LockedPackage
     extras: set[str] = field(default_factory=set)  # with "" for the package itself
@@ -173,8 +180,13 @@ class Reached:
 
 
 class Lockfile:
+    """A parsed uv.lock."""
+
     def __init__(self, path: Path, text: str | None = None) -> None:
-        """A lock that is missing is empty. `text` stands in for the file's."""
+        """Read a lock, or parse `text` in its place.
+
+        A missing lock is empty; a broken one raises.
+        """
         self.path = path
         try:
             if text is None:

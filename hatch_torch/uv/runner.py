@@ -40,10 +40,13 @@ def uv_on_hand() -> str | None:
 
 @dataclass(frozen=True)
 class Uv:
+    """A uv executable, and the ways to run it."""
+
     path: str
 
     @classmethod
     def find(cls) -> Uv:
+        """Return the uv that is running this or is on PATH. Raise an error if there is none."""
         path = uv_on_hand()
         if not path:
             raise HatchTorchError(
@@ -59,7 +62,7 @@ class Uv:
         stdin: str = "",
         seconds: float = _SECONDS,
     ) -> str:
-        """Run uv out of sight, and return its stdout. A variable that is None is unset.
+        """Run uv with its output captured, and return its stdout. A variable set to None is unset.
 
         Raises UvError if it fails.
         """
@@ -73,5 +76,5 @@ class Uv:
         return result.stdout
 
     def call(self, arguments: Sequence[str], variables: Mapping[str, str] | None = None) -> int:
-        """Run uv in the user's sight, and return its exit status."""
+        """Run uv with its output shown to the user, and return its exit status."""
         return processes.call([self.path, *arguments], variables=variables)
