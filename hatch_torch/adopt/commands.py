@@ -39,6 +39,8 @@ class Wanted(NamedTuple):
 
 
 class Init(NamedTuple):
+    """The edits that `init` has planned, and the layout that they lead to."""
+
     changes: Changes
     layout: Layout
     is_new: bool  # the project did not have this layout
@@ -46,6 +48,7 @@ class Init(NamedTuple):
 
 
 def plan_init(project: Project, wanted: Wanted) -> Init:
+    """Plan the edits that set up, update or change a project's layout. None is applied yet."""
     changes, requirement = Changes(project.root), own_source.requirement(wanted.source)
     if wanted.source:
         own_source.replace_in(changes, requirement)
@@ -93,6 +96,7 @@ def plan_init(project: Project, wanted: Wanted) -> Init:
 def _default_layout(
     project: Project, present: Layout | None, wanted: Wanted, *, is_first: bool
 ) -> Layout:
+    """Choose a layout when the user names none, keeping the present one where possible."""
     if present and not (wanted.convert and present is Layout.IN_PLACE) and not wanted.no_hook:
         return present
     if is_first and not wanted.convert and variants.found_in(project):
@@ -101,7 +105,7 @@ def _default_layout(
 
 
 def _take_out(changes: Changes, present: Layout) -> Carried:
-    """Plan the removal of a layout of today's, with any hook beside it."""
+    """Plan to remove the present layout and any hook beside it, and return what carries over."""
     project = changes.project()
     carried = Carried(
         project.settings_table, read_use(project.root), project.hook_table is not None
@@ -136,7 +140,10 @@ def _reduce_the_lock(changes: Changes) -> Lockfile:
 def _settle_the_hook(
     changes: Changes, adoption: Adoption, wanted: Wanted, by_default: bool
 ) -> None:
-    """Beside a shared lock, the hook serves pip and `uv pip`, which read no lock."""
+    """Add or remove the hook beside a shared lock.
+
+    It serves pip and `uv pip`, which read no lock.
+    """
     project, hook = changes.project(), layouts.load(Layout.HOOK)
     has_the_hook = project.hook_table is not None
     if by_default and project.can_take_the_hook and not wanted.no_hook:
@@ -153,7 +160,10 @@ def _settle_the_hook(
 
 
 def _keep_out_of_the_sdist(changes: Changes) -> None:
-    """hatchling's sdist takes in everything, and that folder describes the builder's hardware."""
+    """Exclude `.torch` from the sdist.
+
+    hatchling would include that folder, and it describes the builder's hardware.
+    """
     table, keys = hatch_setting(changes, *SDIST_EXCLUDE)
     _, for_all_targets = hatch_setting(changes, "build", "exclude")
     # A target's own list replaces the general one.
@@ -162,6 +172,7 @@ def _keep_out_of_the_sdist(changes: Changes) -> None:
 
 
 def plan_remove(project: Project) -> Changes:
+    """Plan the edits that take hatch-torch out, restoring the original files where possible."""
     changes = Changes(project.root)
     earlier = upgrade.take_out(changes)
     present = changes.project().layout

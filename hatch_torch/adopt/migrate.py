@@ -1,4 +1,4 @@
-"""Hand-written routing, which would give every machine the same build: migrated."""
+"""Remove hand-written routing, which would give every machine the same build."""
 
 from __future__ import annotations
 
@@ -50,6 +50,7 @@ def _indexes_in_use(document: Document) -> set[str]:
 
 
 def _is_torchs(index: dict[str, Any], freed: set[str]) -> bool:
+    """Return whether an index is there for torch. `freed` names those that its sources used."""
     url = index.get("url", "")
     if index.get("name") in freed and (index.get("explicit") or in_url(url)):
         return True
@@ -61,7 +62,7 @@ def _is_pytorchs(index: dict[str, Any]) -> bool:
 
 
 def _as_mirror(index: dict[str, Any]) -> str | None:
-    """One backend's index as the `index` setting; None for PyTorch's own."""
+    """Turn one backend's index into the `index` setting, or None if it is PyTorch's own."""
     url: str = index.get("url", "")
     if "@" in url:
         raise HatchTorchError(
@@ -78,7 +79,7 @@ def _as_mirror(index: dict[str, Any]) -> str | None:
 
 
 def _drop_sources(changes: Changes, document: Document) -> set[str]:
-    """Returns the names of the indexes that they pointed at."""
+    """Delete the sources that route torch's packages, and return the names of their indexes."""
     dropped = []
     for name, sources in sources_in(document).items():
         follows_an_extra = name_of(name) in ON_TORCH_INDEX and any(map(Variant.named_by, sources))
@@ -103,6 +104,8 @@ def _requirement_arrays(document: Document) -> list[Keys]:
 
 
 def _drop_local_pins(changes: Changes, document: Document) -> None:
+    """Strip labels such as +cu121 from the stack, and drop packages that torch brings itself."""
+
     def migrated(line: Any) -> Any:
         name = name_of(line)
         if INDEX_ONLY.fullmatch(name) and name != "rocm":

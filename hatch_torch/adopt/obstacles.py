@@ -1,4 +1,4 @@
-"""The projects that `init` refuses, each with another way."""
+"""The reasons for which `init` refuses a project, each with what to do instead."""
 
 from __future__ import annotations
 
@@ -24,13 +24,14 @@ def _refuse(obstacles: list[str]) -> None:
 
 
 def check_adoptable(project: Project, *, may_convert: bool, offline: bool) -> None:
+    """Raise an error if no layout can serve the project, as when Poetry manages it."""
     if about_poetry := _poetry_obstacle(project):
         _refuse([about_poetry, staying_with_poetry(project, offline=offline)])
     _refuse(list(_to_any_layout(project, may_convert=may_convert))[:1])
 
 
 def check_migratable(project: Project) -> None:
-    """Whether the project can do without its hand-written routing."""
+    """Raise an error if the project cannot do without its hand-written routing."""
     found = [
         f"{member.root / 'pyproject.toml'}: {text}"
         for member in project.family
@@ -43,7 +44,10 @@ def check_migratable(project: Project) -> None:
 
 
 def check_settings_will_hold(project: Project) -> None:
-    """uv stops looking upwards for its settings at the first pyproject.toml with a [tool.uv]."""
+    """Raise an error if adding [tool.uv] would hide uv's settings in a folder above.
+
+    uv stops looking upwards for its settings at the first pyproject.toml with a [tool.uv].
+    """
     if project.get("tool", "uv") is not None or (project.root / "uv.toml").is_file():
         return
     if keys := sorted(uv_config.settings_from_above(project.root)):
@@ -57,7 +61,7 @@ def check_settings_will_hold(project: Project) -> None:
 
 
 def goes_with_torch(name: str) -> bool:
-    """Whether hatch-torch routes it unasked, from the backend's index."""
+    """Return whether hatch-torch takes a package from the backend's index by default."""
     return name in (*STACK, TRITON) or bool(INDEX_ONLY.fullmatch(name))
 
 
@@ -78,6 +82,7 @@ def _poetry_obstacle(project: Project) -> str | None:
 
 
 def _to_any_layout(project: Project, *, may_convert: bool) -> Iterator[str]:
+    """Yield the obstacles that apply whichever layout is chosen."""
     has_table = project.get("project") is not None
     if not has_table and not project.get("tool", "uv", "workspace"):
         yield (
@@ -100,6 +105,7 @@ def _is_managed_by_poetry(project: Project) -> bool:
 
 
 def _in_sources(member: Project) -> Iterator[str]:
+    """Yield a message for each entry of tool.uv.sources that cannot be migrated."""
     for_a_backend = {Variant.named_by(source) for source in member.sources_of("torch")} - {None}
     for name in map(name_of, member.get("tool", "uv", "sources") or {}):
         sources = member.sources_of(name)
@@ -115,14 +121,17 @@ def _in_sources(member: Project) -> Iterator[str]:
 
 
 def _in_overrides(member: Project) -> Iterator[str]:
-    """An override takes a package past its build. For some, the default index's build will do."""
+    """Yield a message for each override that would bypass this machine's build.
+
+    Overriding a companion is allowed where the default index's build of it will do.
+    """
     for line in member.overrides:
         if needs_its_own_build(name_of(line)):
             yield about_an_override(line)
 
 
 def _contradictions(project: Project) -> Iterator[str]:
-    """A platform has one release, which must serve all of its extras and groups."""
+    """Yield a message if no one release of torch fits all of a platform's extras and groups."""
     on_torch = [need for need in project.needs() if need.name == "torch"]
     for platform in PLATFORMS:
         machine = Slot(platform, project.typical_python).bare_machine

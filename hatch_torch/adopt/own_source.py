@@ -48,6 +48,7 @@ def replace_in(changes: Changes, ours: str) -> None:
 
 
 def warnings(ours: str) -> Iterator[str]:
+    """Yield a warning if our requirement is a local path, or a name that anyone could register."""
     if "file:" in ours:
         yield (
             f"Warning: `{ours}` is a local path, which teammates will not have. "

@@ -68,6 +68,7 @@ def staying_with_poetry(project: Project, *, offline: bool) -> str:
 
 
 def _poetry_commands(resolution: Resolution) -> list[list[str]]:
+    """Return the Poetry commands that add the chosen build."""
     choice = resolution.choice
     if choice.index_url == PYPI:
         return [["poetry", "add", f"torch=={choice.torch}"]]

@@ -91,7 +91,10 @@ def _take_out_the_selector(changes: Changes) -> Carried:
 
 
 def _keep_the_selectors_dependencies(changes: Changes) -> None:
-    """The user's own were installed by default, and in `dev` they still are."""
+    """Move the user's own dependencies from the selector to the group `dev`.
+
+    They were installed by default, and there they still are.
+    """
     root, selector = changes.document(), changes.document(_SELECTOR_FILE)
     in_the_group = root.get("dependency-groups", _SELECTOR_FOLDER) or []
     lines = [*(selector.get("project", "dependencies") or []), *in_the_group]
@@ -128,7 +131,7 @@ def _take_out_the_shared_lock(changes: Changes) -> Carried:
 
 
 def _take_out_the_backends_groups(root: Document) -> None:
-    """Format 1 had a group for each backend, with its sources, its index and a conflict."""
+    """Remove format 1's group for each backend, with its sources, its index and its conflict."""
     every_group = (root.get("dependency-groups") or {}).items()
     groups = [name for name, lines in every_group if any(_NEVER in str(x) for x in lines)]
     if not groups:
@@ -153,7 +156,7 @@ def _take_out_the_backends_groups(root: Document) -> None:
 
 
 def _take_ours_out_of(root: Document, group: str) -> None:
-    """A group goes with our lines, unless the user has added some of their own to it."""
+    """Remove our lines from a group, and the group too unless the user has added to it."""
     root.discard(("dependency-groups", group), lambda line: not _is_users_own(line))
     if root.get("dependency-groups", group) is None:
         _leave_the_default_groups(root, group)
