@@ -1,4 +1,4 @@
-"""A project on this machine: its settings, its hardware, its lock and its memory."""
+"""A project on this machine: its settings, its hardware, its lock and its saved state."""
 
 from __future__ import annotations
 
@@ -18,8 +18,10 @@ from hatch_torch.uv.lockfile import Lockfile
 
 
 class Checkout:
+    """A project together with the machine, settings and saved state that a choice depends on."""
+
     def __init__(self, project: Project, settings: Settings, python: str | None = None) -> None:
-        """`python` is the environment's, which counts for more than a Machine file's."""
+        """Find the machine. `python` is the environment's, and overrides a Machine file's."""
         self.project, self.settings = project, settings
         self.last = read_last(project.root)
         machine = self._with_remembered_gpus(settings.find_machine())
@@ -36,10 +38,14 @@ class Checkout:
 
     @cached_property
     def needs(self) -> list[Need]:
+        """The workspace's requirements on the stack, with those of the `packages` setting."""
         return self.project.needs(self.settings.packages)
 
     def _with_remembered_gpus(self, found: Machine) -> Machine:
-        """A sync on a login node, or in a container, must not undo the choice for a GPU."""
+        """Return the remembered GPU machine if its cards are now out of sight, or else `found`.
+
+        A sync on a login node, or in a container, must not undo the choice for a GPU.
+        """
         before = self.last.gpu_machine
         if not before or before.platform != found.platform or self.settings.backend != "auto":
             return found
@@ -62,17 +68,21 @@ class Checkout:
 
     @property
     def torch_is_optional(self) -> bool:
-        """Named only in extras, or only for other platforms."""
+        """Whether the project names the stack only in extras, or only for other platforms."""
         firm = [need for need in self.needs if not need.extra and need.applies(self.machine)]
         return bool(self.needs) and not firm
 
     @property
     def wants_fresh_choice(self) -> bool:
-        """Whether the lock has a stopgap, or predates `use auto` or a change of index."""
+        """Whether the locked build should be set aside, and another chosen.
+
+        That is so if it was a stopgap, or predates `use auto` or a change of index.
+        """
         token = read_use(self.project.root).token
         index_changed = bool(self.last.label) and self.last.index_setting != self.settings.index_url
         return index_changed or self.last.is_a_stopgap or bool(token and token != self.last.token)
 
     @cached_property
     def lock(self) -> Lockfile:
+        """The workspace's uv.lock, which is empty if there is none yet."""
         return Lockfile(self.project.lock_path)

@@ -19,6 +19,7 @@ _ALL, _NONE = ":all:", ":none:"
 
 
 def check_option(option: Option) -> None:
+    """Raise an error if an option is unknown or lacks its value."""
     if option.flag not in FLAGS:
         hint = suggest(option.flag[:100], FLAGS)
         raise HatchTorchError(f"{option.place}: {option.flag[:100]} is not an option. {hint}")
@@ -28,7 +29,7 @@ def check_option(option: Option) -> None:
 
 @dataclass
 class UvOptions:
-    """What makes uv do as pip does with a file's options, of which uv reads only some."""
+    """A file's options, rewritten so that uv acts as pip would. uv reads only some from files."""
 
     lines: list[str] = field(default_factory=list)  # for the file
     flags: list[str] = field(default_factory=list)  # for the command line
@@ -37,6 +38,7 @@ class UvOptions:
 
     @classmethod
     def translate(cls, options: Iterable[Option]) -> UvOptions:
+        """Sort pip's options into lines for the file and flags for uv's command line."""
         translated, index = cls(), []
         for option in options:
             if option.flag == "--index-url":  # pip takes the last, and uv refuses two
@@ -73,17 +75,20 @@ class UvOptions:
 
     @property
     def names_with_prereleases(self) -> list[str]:
+        """The packages that are allowed pre-releases by name."""
         return [name for name, allowed in self.prereleases.items() if allowed and name != _ALL]
 
     @property
     def names_without_prereleases(self) -> list[str]:
+        """The packages that are limited to final releases by name."""
         return [name for name, allowed in self.prereleases.items() if not allowed and name != _ALL]
 
 
 def let_uv_pass_a_mirrors_403(request: InstallRequest, mirror: str | None) -> None:
-    """PyTorch's index answers 403 for a package that it lacks, and so do some mirrors of it.
+    """Tell uv to go on to the next index when a mirror of torch's index answers 403.
 
-    pip goes on to the next index then. uv does that only for PyTorch's own, unless it is told to.
+    PyTorch's index answers so for a package that it lacks, as do some mirrors. pip moves on, but by
+    default uv does that only for PyTorch's own.
     """
     from hatch_torch.index import http  # slow to import
 
@@ -118,7 +123,10 @@ def spell_for_the_installer(request: InstallRequest) -> None:
 
 
 def _prerelease_flags(request: InstallRequest, for_uv: UvOptions) -> list[str]:
-    """Only a recent uv has this flag, so it is left out where uv would take a final release."""
+    """Return the flags that forbid pre-releases of single packages.
+
+    Only a recent uv has this flag, so it is left out where uv would take a final release anyway.
+    """
     invited = {
         p.name for p in request.packages if p.requirement and p.requirement.specifier.prereleases
     }
@@ -130,7 +138,7 @@ def _prerelease_flags(request: InstallRequest, for_uv: UvOptions) -> list[str]:
 
 
 def _build_flags(package: RequestedPackage) -> list[str]:
-    """uv takes a build's settings only on its command line."""
+    """Return a package's build settings as flags, since uv takes them only on its command line."""
     flags = []
     for option in package.entry.build_options:
         if option.flag != "--config-settings":

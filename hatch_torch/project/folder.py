@@ -33,24 +33,28 @@ _DRIVER_FILES = (
 
 
 def path(root: files.PathLike, name: str = "") -> str:
+    """Return the path of a project's `.torch` folder, or of a name in it."""
     return os.path.join(root, FOLDER, *filter(None, name.split("/")))
 
 
 def keep_out_of_git(root: files.PathLike) -> None:
+    """Create the folder with a .gitignore that hides all of it."""
     files.write(path(root, ".gitignore"), "*\n")
 
 
 def store(root: files.PathLike, name: str, content: str) -> None:
+    """Write a file in the folder, and make sure that git ignores it."""
     keep_out_of_git(root)
     files.write(path(root, name), content)
 
 
 def store_json(root: files.PathLike, name: str, data: dict[str, Any]) -> None:
+    """Write a JSON file in the folder, with the format number that `load_json` checks."""
     store(root, name, json.dumps({"format": FORMAT, **data}, indent=1, default=str) + "\n")
 
 
 def load_json(root: files.PathLike, name: str) -> dict[str, Any]:
-    """{} when there is none. Raises ValueError when it is damaged or too new."""
+    """Return a JSON file's data, or {} if it is missing. Raise ValueError if damaged or too new."""
     if not os.path.exists(path(root, name)):
         return {}
     data = parse_json(files.read_bytes(path(root, name)))
@@ -60,7 +64,7 @@ def load_json(root: files.PathLike, name: str) -> dict[str, Any]:
 
 
 def delete(root: files.PathLike) -> None:
-    """Only what we wrote, since a `.torch` can also be torch's own cache."""
+    """Delete only the files that we wrote, since a `.torch` can also be torch's own cache."""
     for name in ("watch", POINTERS):
         shutil.rmtree(path(root, name), ignore_errors=True)
     for name in (UNDO, LAST, ".gitignore"):
@@ -71,7 +75,7 @@ def delete(root: files.PathLike) -> None:
 
 
 def cache_keys(prefix: str = "") -> list[dict[str, str]]:
-    """uv's keys for the hardware and for `use`. `prefix` leads to the folder's parent."""
+    """Return uv's cache keys for the hardware and for `use`. `prefix` leads to the project."""
     return [
         *({"file": f"{prefix}{FOLDER}/{name}"} for name in (USE, _DRIVER, _MACHINE)),
         *({"dir": f"{prefix}{FOLDER}/{name}"} for name in _AWAITED),
@@ -89,7 +93,7 @@ def watch(root: files.PathLike, machine_file: str | None) -> None:
     """Link the files that describe the hardware into the folder that uv's cache keys watch."""
     os.makedirs(path(root, "watch"), exist_ok=True)
     targets = {_DRIVER: _driver_file(), _MACHINE: machine_file}
-    # One that is there would be a new one after each reboot.
+    # Skip a folder that exists already, since each reboot would make it look new.
     targets |= {name: None if os.path.isdir(place) else place for name, place in _AWAITED.items()}
     for name, target in targets.items():
         link = path(root, name)

@@ -26,6 +26,7 @@ def plan_version(format_number: int, releases: Iterable[tuple[str, str]], digest
 
 
 def locked_plan_version(lock: Lockfile) -> str | None:
+    """Return the version of the plan's package in a lock, or None if the lock has none."""
     return next((package.version for package in lock.named(PLAN)), None)
 
 
@@ -35,6 +36,7 @@ def folder_name(name: str, release: str, *, is_newest: bool) -> str:
 
 
 def is_a_forwarder(package: LockedPackage) -> bool:
+    """Return whether a locked package is a folder directly inside torch-auto/."""
     return PurePosixPath(package.source.get("directory", "")).parent.name == FOLDER
 
 

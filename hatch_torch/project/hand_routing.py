@@ -21,13 +21,15 @@ from hatch_torch.project.variants import Variant, all_variants
 
 
 class HandRoute(NamedTuple):
+    """The backend, URL and version range that a project's own routing gives torch."""
+
     backend: str | None  # None for the default index's build
     url: str | None
     spec: str
 
 
 def hand_route(project: Project, slot: Slot, variant: Variant | None = None) -> HandRoute:
-    """What one platform gets, with one extra or group asked for."""
+    """Return the route that torch takes on one platform, with at most one extra or group."""
     from packaging.requirements import InvalidRequirement, Requirement  # slow to import
 
     lines = [*project.dependencies, *(all_variants(project).get(variant, []) if variant else [])]
@@ -45,7 +47,7 @@ def hand_route(project: Project, slot: Slot, variant: Variant | None = None) -> 
 
 
 def backends_by_hand(project: Project) -> dict[str, str]:
-    """By platform, where that is the same with any extra or group."""
+    """Return the backend that each platform is routed to without any extra or group."""
     found: dict[str, str] = {}
     for member, platform in product(project.family, PLATFORMS):
         if backend := hand_route(member, Slot(platform, project.typical_python)).backend:
@@ -70,7 +72,7 @@ def _source_url(project: Project, slot: Slot, variant: Variant | None) -> str | 
 
 
 def _searched_first(project: Project) -> str | None:
-    """An index of torch's that is not explicit comes before the default index."""
+    """Return a torch index that is not explicit, since uv searches it before the default one."""
     indexes = project.workspace.get("tool", "uv", "index") or []
     urls = (index.get("url", "") for index in indexes if not index.get("explicit"))
     return next(filter(in_url, urls), None)

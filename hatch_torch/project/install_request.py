@@ -25,7 +25,10 @@ _VENDORS_NAMES = (
 
 @dataclass
 class InstallRequest:
-    """Holds only what applies to one environment, and nothing that names a backend of torch."""
+    """The packages and options of one install.
+
+    It holds only what applies to one environment, and nothing that names a backend of torch.
+    """
 
     installer: InstallerSettings
     packages: list[RequestedPackage] = field(default_factory=list)  # with the constraints
@@ -41,10 +44,12 @@ class InstallRequest:
 
     @property
     def required(self) -> list[RequestedPackage]:
+        """The packages to install, without the constraints."""
         return [package for package in self.packages if not package.entry.is_constraint]
 
     @property
     def constraints(self) -> list[RequestedPackage]:
+        """The entries that only limit a package's version."""
         return [package for package in self.packages if package.entry.is_constraint]
 
     @property
@@ -62,21 +67,26 @@ class InstallRequest:
         return bool(self.other_inputs) or not all(p.is_ours_to_choose for p in self.required)
 
     def names_a_source_for(self, name: str) -> bool:
+        """Return whether a package is asked for as a folder, a URL or a third party's build."""
         return any(package.name == name and package.has_own_source for package in self.packages)
 
     def values(self, *flags: str) -> list[str]:
+        """Return the values of these options, with their variables filled in."""
         return [expanded(option.value) for option in self.options if option.flag in flags]
 
     @property
     def forbids_indexes(self) -> bool:
+        """Whether a file or the installer's settings say `--no-index`."""
         return bool(self.values("--no-index")) or self.installer.sources.no_index
 
     @property
     def requires_hashes(self) -> bool:
+        """Whether a file or the installer's settings say `--require-hashes`."""
         return bool(self.values("--require-hashes")) or self.installer.requires_hashes
 
     @property
     def forbids_builds(self) -> bool:
+        """Whether a file or the installer's settings allow only wheels."""
         return ":all:" in self.values("--only-binary") or self.installer.forbids_builds
 
     @property

@@ -45,11 +45,14 @@ class PackageSources:
 
     @property
     def indexes(self) -> list[str]:
+        """The indexes that are in use, with any replacement for PyPI first."""
         return [*self.default[:1], *self.extra]
 
 
 @dataclass(frozen=True)
 class InstallerSettings:
+    """Which installer to run, and what the user's variables and files tell it."""
+
     uv: str | None  # None where pip installs
     sources: PackageSources = PackageSources()
     options: Sequence[str] = ()  # for each command that resolves

@@ -8,6 +8,8 @@ MEMBER = "torch-auto"  # the workspace member of a shared lock
 
 
 class Layout(enum.Enum):
+    """The way in which hatch-torch is set up in a project."""
+
     SHARED_LOCK = "shared lock"  # one lock for all hardware, with torch's builds locked apart
     HOOK = "hook"  # only the hook in the project's own build, which pins this machine's files
     IN_PLACE = "in-place"  # the project's own extra or group for each backend

@@ -24,6 +24,7 @@ def find_project(start: PathLike = ".") -> Project | None:
 
 
 def require_project(start: PathLike = ".") -> Project:
+    """Return the project for a folder, or raise an error that says what to do without one."""
     project = find_project(start)
     if project is None:
         step = "Go to your project first."
@@ -34,6 +35,7 @@ def require_project(start: PathLike = ".") -> Project:
 
 
 def require_adopted_project(start: PathLike = ".") -> Project:
+    """Return the project for a folder, or raise an error unless it uses hatch-torch."""
     project = require_project(start)
     if project.layout is None:
         raise HatchTorchError("This project does not use hatch-torch yet. Run `hatch-torch init`.")

@@ -16,6 +16,10 @@ from hatch_torch.model.versions import without_local
 def parse_needs(
     lines: Iterable[object], *, extra: str | None = None, installs: bool = True, hint: bool = False
 ) -> list[Need]:
+    """Return the requirements on the stack among these lines, without their local versions.
+
+    Raise an error if one of them is invalid or names a URL.
+    """
     needs = []
     for line in map(str, lines):
         name = name_of(line)

@@ -17,15 +17,20 @@ _GIT_REVISION = re.compile(r"(git\+\w+://[^/]*/[^@#\s]*)(@[^#\s]*)?")
 
 
 def is_ours(requirement: str) -> bool:
+    """Return whether a requirement is on hatch-torch."""
     return name_of(requirement) == "hatch-torch"
 
 
 def allows_older_python(requires_python: str) -> bool:
+    """Return whether a project declares support for Python 3.9, on which we cannot run."""
     return bool(requires_python) and allows(requires_python, "3.9.99")
 
 
 def where_it_runs(requirement: str, requires_python: str) -> str:
-    """uv resolves for every Python that a project allows, and would find none that we run on."""
+    """Limit our requirement to the Pythons that we run on, if the project allows older ones.
+
+    uv resolves for every Python that a project allows, and would otherwise fail on those.
+    """
     if allows_older_python(requires_python) and ";" not in requirement:
         return f"{requirement} ; python_version >= '{OLDEST_PYTHON}'"
     return requirement
@@ -41,7 +46,7 @@ def without_credentials(url: str) -> str:
 
 
 def installed_from() -> str | None:
-    """A direct reference to this installation's source, if it has one."""
+    """Return a requirement on the URL that this copy was installed from, if there is one."""
     from importlib import metadata
 
     try:
@@ -58,9 +63,9 @@ def installed_from() -> str | None:
 
 
 def for_install(build_requires: Iterable[str]) -> str:
-    """The requirement that brings `verify-torch` into the project's environment.
+    """Return the requirement that brings `verify-torch` into the project's environment.
 
-    The project's own words come first: they are the same on every machine, and so is the lock.
+    A URL that the project names comes first, since it is the same on every machine.
     """
     written = next(filter(is_ours, build_requires), "")
     if url := re.search(r"@\s*([a-z][\w+]*://\S+)", written):

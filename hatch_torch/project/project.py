@@ -51,10 +51,13 @@ _OF_ANY_BUILD_HOOK = (
 
 
 class Project:
-    def __init__(self, root: Path, unsaved: Mapping[Path, dict[str, Any]] | None = None) -> None:
-        """`unsaved` has what some files are about to hold, in place of what is on disk.
+    """A pyproject.toml, with the workspace and the files that it refers to."""
 
-        An empty one is about to go.
+    def __init__(self, root: Path, unsaved: Mapping[Path, dict[str, Any]] | None = None) -> None:
+        """Read the project in `root`, and check the types of the tables that we use.
+
+        `unsaved` has the planned contents of some files, which are used instead of those on disk.
+        An empty one is about to be deleted.
         """
         self.root, self._unsaved = root, unsaved or {}
         self.data = self._read(root / "pyproject.toml")
@@ -73,25 +76,30 @@ class Project:
             raise HatchTorchError(f"{'.'.join(keys)} in {path} must be {_KINDS[shape]}. Fix it.")
 
     def get(self, *keys: str) -> Any:
-        """The value at a path of keys in pyproject.toml, or None."""
+        """Return the value at a path of keys in pyproject.toml, or None."""
         return dig(self.data, *keys)
 
     @property
     def name(self) -> str:
+        """The normalized name, which is empty if there is no [project] table."""
         return canonicalize_name(str(self.get("project", "name") or ""))
 
     # Where hatch-torch is
 
     @cached_property
     def hatch(self) -> dict[str, Any]:
-        """hatch.toml replaces whole top-level tables of [tool.hatch]."""
+        """Hatch's settings. hatch.toml replaces whole top-level tables of [tool.hatch]."""
         beside = self.root / "hatch.toml"
         table = self.get("tool", "hatch") or {}
         return {**table, **(self._read(beside) if beside.is_file() else {})}
 
     @property
     def hook_table(self) -> Any:
-        """With any setting typed under the build hook's table, which ends the file."""
+        """The hook's settings, or None if the project has no hook.
+
+        Settings under the build hook's table count too, since that table ends the file and users
+        append to it.
+        """
         table = dig(self.hatch, "metadata", "hooks", "torch")
         below = dig(self.hatch, "build", "hooks", "torch")
         if not isinstance(table, dict) or not isinstance(below, dict):
@@ -110,11 +118,12 @@ class Project:
 
     @property
     def shared_table(self) -> SharedTable:
+        """The parsed [tool.hatch-torch] table of the workspace's root."""
         return parse_shared_table(self.workspace.get(*TABLE) or {})
 
     @property
     def layout(self) -> Layout | None:
-        """None for a project that does not use hatch-torch."""
+        """The project's layout, or None if it does not use hatch-torch."""
         if self.workspace.get(*variants.TABLE) is not None:
             return Layout.IN_PLACE
         if self.workspace.get(*TABLE, "format") is not None:
@@ -138,17 +147,20 @@ class Project:
         return hook_table | self.shared_table.settings
 
     def settings(self, *, offline: bool = False) -> Settings:
+        """Return the project's settings, with those of `use` and the environment applied."""
         return load_settings(self.root, self.settings_table, offline=offline)
 
     # Its workspace
 
     def matching(self, pattern: str) -> list[Path]:
-        """Unlike Path.glob, and like uv, this takes absolute patterns too."""
+        """Return the paths that match a glob. Like uv, this takes absolute patterns too."""
         found = glob.glob(pattern, root_dir=self.root, recursive=True)
         return [Path(os.path.normpath(self.root / path)) for path in found]
 
     @cached_property
     def member_folders(self) -> list[Path]:
+        """The folders of this workspace's members, without the root and those it excludes."""
+
         def matches(key: str) -> set[Path]:
             patterns = self.get("tool", "uv", "workspace", key) or []
             return {path for text in patterns for path in self.matching(text)}
@@ -178,6 +190,7 @@ class Project:
 
     @property
     def lock_path(self) -> Path:
+        """The path of the workspace's uv.lock, whether or not it exists."""
         return self.workspace.root / "uv.lock"
 
     # What it asks for
@@ -193,24 +206,26 @@ class Project:
 
     @property
     def requirements_file_names(self) -> list[str]:
+        """The requirements files that the build backend reads, relative to the root."""
         paths = [path for file in self._requirements_files for path in file.paths]
         return [Path(os.path.relpath(path, self.root)).as_posix() for path in paths]
 
     @property
     def dependencies(self) -> list[str]:
+        """The requirements in [project], and those that the build backend reads from files."""
         from_files = [line for file in self._requirements_files for line in file.requirements]
         return [*(self.get("project", "dependencies") or []), *from_files]
 
     @property
     def needs_a_build_for_its_requirements(self) -> bool:
-        """Whether only its build backend can tell them, as with a setup.py."""
+        """Whether only the build backend can list the requirements, as with a setup.py."""
         dynamic = self.get("project", "dynamic") or []
         is_readable = self.get("project", "dependencies") is not None or self._requirements_files
         return "optional-dependencies" in dynamic or ("dependencies" in dynamic and not is_readable)
 
     @property
     def extras(self) -> dict[str, list[str]]:
-        """Each with the lines of the extras that it includes, as hatchling writes them out."""
+        """Each extra's requirements, with any extras that it includes written out."""
         table = self.get("project", "optional-dependencies") or {}
         by_name = {canonicalize_name(extra): lines for extra, lines in table.items()}
 
@@ -241,13 +256,13 @@ class Project:
 
     @property
     def other_requirements(self) -> list[str]:
-        """Those on packages outside the stack and the workspace, any of which may hold torch."""
+        """The requirements outside the stack and the workspace, any of which may limit torch."""
         known = {*STACK, *(member.name for member in self.family)}
         return [line for line in self.every_requirement if name_of(line) not in known]
 
     @property
     def overrides(self) -> list[str]:
-        """Those for every package. uv also takes tables, which are for one package's needs."""
+        """uv's overrides that apply everywhere, without the tables that are for one package."""
         lines = self.get("tool", "uv", "override-dependencies") or []
         return [line for line in lines if isinstance(line, str)]
 
@@ -258,7 +273,7 @@ class Project:
         return {name_of(name) for table in tables for name in table} - {MEMBER}
 
     def sources_of(self, name: str) -> list[dict[str, Any]]:
-        """A package's entries in tool.uv.sources, which a member inherits from the root."""
+        """Return a package's entries in tool.uv.sources, which a member inherits from the root."""
         for project in (self, self.workspace):
             for key, value in (project.get("tool", "uv", "sources") or {}).items():
                 if name_of(key) == name:
@@ -266,12 +281,13 @@ class Project:
         return []
 
     def index_url(self, name: str | None) -> str | None:
-        """Of the entry in tool.uv.index with that name."""
+        """Return the URL of the entry in tool.uv.index with this name, if there is one."""
         indexes = (i for p in (self, self.workspace) for i in p.get("tool", "uv", "index") or [])
         urls = (index.get("url", "") for index in indexes if name and index.get("name") == name)
         return str(next(urls, "")).rstrip("/") or None
 
     def own_needs(self) -> list[Need]:
+        """Return this project's requirements, constraints and overrides on the stack."""
         needs = parse_needs(self.dependencies)
         for extra, lines in self.extras.items():
             needs += parse_needs(lines, extra=extra)
@@ -285,7 +301,7 @@ class Project:
         return needs
 
     def needs(self, packages: Iterable[str] = ()) -> list[Need]:
-        """This project's requirements on the stack, then the rest of its workspace's."""
+        """Return this project's needs, then those of `packages` and of the other members."""
         needs = self.own_needs() + parse_needs(packages, hint=True)
         for member in self.family:
             if member is not self:
@@ -294,6 +310,7 @@ class Project:
 
     @property
     def requires_python(self) -> str:
+        """The range of Pythons that every member of the workspace allows."""
         return intersect(*(m.get("project", "requires-python") or "" for m in self.family))
 
     @property

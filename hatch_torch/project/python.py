@@ -10,7 +10,10 @@ from hatch_torch.uv.runner import Uv, uv_on_hand
 
 
 def project_python(project: Project, asked: str | None = None) -> str | None:
-    """The one that uv will use, or without uv, the one that `verify-torch` would check."""
+    """Return the version of the project's Python, or None if none can be found.
+
+    It is the one that uv will use, or without uv, the one that `verify-torch` would check.
+    """
     try:
         return _find(project, asked).python
     except HatchTorchError:  # the installer will say what is wrong with it

@@ -1,4 +1,4 @@
-"""What a checkout remembers: what `use` was told, and the hook's latest decision."""
+"""What a checkout remembers: what `use` was told, and the latest choice of a build."""
 
 from __future__ import annotations
 
@@ -37,6 +37,7 @@ class Last(NamedTuple):
 
 
 def read_use(root: PathLike) -> Use:
+    """Return what `use` was told. Raise an error if its file is damaged."""
     try:
         used = Use(**folder.load_json(root, folder.USE))
         return used._replace(machine=used.machine and from_json(used.machine))
@@ -48,6 +49,7 @@ def read_use(root: PathLike) -> Use:
 
 
 def read_last(root: PathLike) -> Last:
+    """Return the latest decision, or an empty one if its file is missing or damaged."""
     try:
         stored = folder.load_json(root, folder.LAST)
         last = Last(**{key: stored[key] for key in Last._fields if key in stored})
@@ -57,6 +59,7 @@ def read_last(root: PathLike) -> Last:
 
 
 def remember(root: PathLike, what: Use | Last) -> None:
+    """Save what `use` was told, or the latest decision, in the project's `.torch` folder."""
     data = {
         key: value.to_json() if isinstance(value, Machine) else value
         for key, value in what._asdict().items()

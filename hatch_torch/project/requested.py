@@ -26,12 +26,15 @@ _EXTRAS = r"\[[\w\s,.-]*\]"
 
 @dataclass(frozen=True)
 class RequestedPackage:
+    """An entry as it was written, with the requirement that was parsed from it."""
+
     entry: Entry
     requirement: Requirement | None  # None for a folder or a URL that does not say its name
     as_written: Requirement | None = None  # if that named one backend's build
 
     @property
     def name(self) -> str:
+        """The normalized name, which is empty for a folder or a URL that does not give one."""
         return canonicalize_name(self.requirement.name) if self.requirement else ""
 
     @property
@@ -43,15 +46,17 @@ class RequestedPackage:
 
     @property
     def is_ours_to_choose(self) -> bool:
+        """Whether it is a member of the stack whose build hatch-torch may choose."""
         return self.name in STACK and not self.has_own_source
 
     @property
     def is_exact(self) -> bool:
+        """Whether it is pinned to one version."""
         return bool(self.requirement and exact_version(str(self.requirement.specifier)))
 
     @property
     def named_file(self) -> File | None:
-        """The wheel of one backend that it was written as."""
+        """The file that it originally named, if it was the URL of one backend's wheel."""
         url = self.as_written.url if self.as_written else None
         return parse_file(url.partition("#")[0]) if url else None
 
@@ -76,6 +81,7 @@ class RequestedPackage:
 
 
 def parse_entry(entry: Entry) -> RequestedPackage:
+    """Parse a requirement, a path or a URL. Raise an error that says where a bad one is."""
     if entry.text.endswith(";"):  # pip takes an empty marker, and uv does not
         entry = entry._replace(text=entry.text[:-1].rstrip())
     text = expanded(entry.text)

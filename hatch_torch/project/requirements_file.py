@@ -60,6 +60,8 @@ def expanded(text: str) -> str:
 
 
 class Option(NamedTuple):
+    """One option in a requirements file."""
+
     flag: str  # in its long spelling
     value: str
     place: str  # where it stands, for messages
@@ -97,10 +99,12 @@ class RequirementsFile:
 
     @property
     def requirements(self) -> list[str]:
+        """The requirements with their variables filled in, leaving out editable ones."""
         return [expanded(e.text) for e in self.entries if not (e.is_constraint or e.is_editable)]
 
     @property
     def constraints(self) -> list[str]:
+        """The constraints, with their variables filled in."""
         return [expanded(entry.text) for entry in self.entries if entry.is_constraint]
 
 
@@ -125,6 +129,7 @@ def writer_into(folder: str | Path) -> Callable[[str, Iterable[object]], str]:
 
 
 def source_named(name: str, included_by: Source = Path()) -> Source:
+    """Return the path or URL that a name means, relative to the file that includes it."""
     if isinstance(included_by, str):
         return urljoin(included_by, name)
     if re.match(r"https?://", name, re.IGNORECASE):
@@ -137,6 +142,8 @@ def source_named(name: str, included_by: Source = Path()) -> Source:
 
 
 class _Reader:
+    """Reads a file and its includes, each once, within the limits on size and depth."""
+
     def __init__(self, fetch: Fetch | None) -> None:
         self.fetch, self.found = fetch, RequirementsFile()
         self.seen: set[tuple[str, bool]] = set()

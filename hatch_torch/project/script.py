@@ -15,12 +15,14 @@ _BLOCK = re.compile(r"(?m)\n((?:#(?: .*)?\n)*?)# ///$")
 
 @dataclass(frozen=True)
 class Script:
+    """A Python file and its parsed inline metadata."""
+
     path: Path
     metadata: dict[str, Any]
 
     @classmethod
     def read(cls, path: Path) -> Script | None:
-        """Return None unless it has inline metadata. What is malformed is for uv to report."""
+        """Read a script, or return None if it has no valid metadata. uv reports any mistakes."""
         text = read_bytes(path).decode("utf-8-sig", "replace").replace("\r\n", "\n")
         opening = _OPENING.search(text)
         block = _BLOCK.match(text, opening.end()) if opening else None
@@ -34,10 +36,12 @@ class Script:
 
     @property
     def dependencies(self) -> Any:
+        """The requirement lines in the metadata."""
         return self.metadata.get("dependencies", [])
 
     @property
     def uv_table(self) -> Any:
+        """The metadata's [tool.uv] table, which may be empty."""
         return dig(self.metadata, "tool", "uv") or {}
 
     @property
@@ -64,4 +68,5 @@ class Script:
 
 
 def as_list(value: Any) -> list[Any]:
+    """Return a TOML value as a list, for settings that take one item or several."""
     return value if isinstance(value, list) else [value]

@@ -1,4 +1,4 @@
-"""The hook's table, the remembered choice and the environment, validated once."""
+"""The settings from the project's tables, from `use` and from the environment, validated once."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ VARIABLES = ("HATCH_TORCH_BACKEND", "HATCH_TORCH_INDEX", "HATCH_TORCH_MACHINE", 
 
 
 class Settings(NamedTuple):
+    """The validated settings that steer the choice of a build."""
+
     backend: str = "auto"
     index_url: str | None = None  # None for the PyTorch index, with its fallback
     backends: tuple[str, ...] = ()
@@ -48,15 +50,18 @@ class Settings(NamedTuple):
     channel: str | None = None  # for builds that are not released yet
 
     def find_machine(self) -> Machine:
+        """Return the machine that a file or `use` describes, or else probe this one."""
         if self.machine_file:
             return read_machine(self.machine_file)
         return self.machine or probe()
 
     @property
     def named_backend(self) -> str | None:
+        """The backend if one is named, or None for a mode such as `auto`."""
         return None if self.backend in MODES else self.backend
 
     def on_channel(self, channel: str | None) -> Settings:
+        """Return these settings for a channel. Raise an error if the index is PyPI."""
         if channel and self.index_url == PYPI:
             raise HatchTorchError(
                 f"The default index has no {channel} builds. Unset HATCH_TORCH_INDEX, or name a "
@@ -65,6 +70,10 @@ class Settings(NamedTuple):
         return self._replace(channel=channel)
 
     def check_supported(self, named_by: str = "") -> None:
+        """Raise an error if `backends` rules out the named backend.
+
+        `named_by` is added to the message, to say where that name came from.
+        """
         if self.named_backend and not Request(backends=self.backends).supports(self.backend):
             raise HatchTorchError(
                 f"This project does not support the backend {self.backend}{named_by}. "
@@ -85,7 +94,10 @@ def _texts(value: Any) -> list[str]:
 
 
 def parse_backend(value: Any, others: tuple[str, ...] = MODES) -> str:
-    """A backend or one of `others`. One just past the catalog's newest may exist by now."""
+    """Return a valid backend or one of `others`, or raise ValueError with a suggestion.
+
+    A backend just past the catalog's newest is accepted, since it may exist by now.
+    """
     name = _text(value).lower()
     known = known_backends()
     if name in known or name in others:
@@ -206,9 +218,9 @@ def from_table(table: Any, name: str = TABLE) -> Settings:
 def load_settings(
     root: PathLike | None = None, table: Any = None, *, offline: bool = False
 ) -> Settings:
-    """A variable beats `use`, which beats the table, which beats uv's own variable.
+    """Combine the settings from every source. `root` is the project whose `use` counts.
 
-    `root` is the folder with the hook.
+    Our variables override `use`, which overrides the table, which overrides UV_TORCH_BACKEND.
     """
     settings = from_table({} if table is None else table)
     used = read_use(root) if root else Use()
@@ -233,14 +245,20 @@ def load_settings(
 
 
 def _locate(path: str) -> str:
-    """Installers run the hook in the project's folder, which may not be where the user stood."""
+    """Return an absolute path, trying the shell's folder first.
+
+    Installers run the hook in the project's folder, which may not be where the user ran them.
+    """
     path = os.path.expanduser(path)
     from_shell = os.path.join(os.environ.get("PWD", ""), path)
     return os.path.abspath(from_shell if os.path.exists(from_shell) else path)
 
 
 def source_urls(template: str, backend: str, torch: Version) -> list[str]:
-    """Where a source may have wheels. Publishers name torch 2.13.1 so, as 2.13.0 or as 2.13."""
+    """Return the URLs at which a source may have wheels.
+
+    Publishers file torch 2.13.1 under 2.13.1, 2.13.0 or 2.13.
+    """
     template = template.replace("{backend}", "cpu" if backend == "mps" else backend)
     minor = f"{torch.major}.{torch.minor}"
     spellings = (str(torch), f"{minor}.0", minor)

@@ -25,6 +25,8 @@ class ExtraBuild(NamedTuple):
 
 
 class SharedTable(NamedTuple):
+    """The validated contents of [tool.hatch-torch]."""
+
     settings: dict[str, Any]  # those that the hook has too, as they were written
     also: list[ExtraBuild]
     prefer: dict[str, str]  # a backend for each platform
@@ -32,6 +34,7 @@ class SharedTable(NamedTuple):
 
 
 def parse_shared_table(table: dict[str, Any]) -> SharedTable:
+    """Validate [tool.hatch-torch], and raise an error that names any mistake in it."""
     check_format(table.get("format", FORMAT))
     try:
         for key in table.keys() - {*_OWN_KEYS, *settings.KEYS}:
@@ -48,6 +51,7 @@ def parse_shared_table(table: dict[str, Any]) -> SharedTable:
 
 
 def check_format(found: object) -> None:
+    """Raise an error if an older or a newer hatch-torch wrote the table."""
     if isinstance(found, int) and found < FORMAT:
         raise HatchTorchError(
             "This shared lock was written by an earlier hatch-torch. Run `hatch-torch init` to "

@@ -1,4 +1,4 @@
-"""What people write to get one machine's build of torch, which must give way to this one's."""
+"""Recognize the indexes, URLs and pins with which people name one machine's build of torch."""
 
 from __future__ import annotations
 
@@ -31,11 +31,12 @@ _BROUGHT_BY_TORCH = re.compile(
 
 
 def is_brought_by_torch(name: str) -> bool:
+    """Return whether a package is one of the libraries that a GPU build of torch requires."""
     return bool(_BROUGHT_BY_TORCH.fullmatch(name))
 
 
 def is_torch_index(url: str, mirror: str | None) -> bool:
-    """Whether it is the PyTorch index or a copy. `mirror` is the one in the settings."""
+    """Return whether a URL is the PyTorch index or a copy. `mirror` is the one in the settings."""
     try:
         parts = urlsplit(url.rstrip("/"))
     except ValueError:
@@ -50,7 +51,7 @@ def is_torch_index(url: str, mirror: str | None) -> bool:
 
 
 def for_any_build(requirement: Requirement, mirror: str | None) -> Requirement | None:
-    """The same release without its backend. None if the requirement names no backend."""
+    """Return the same release without its backend, or None if the requirement names none."""
     name = canonicalize_name(requirement.name)
     if name not in (*STACK, *ON_TORCH_INDEX, "torchdata", "torchtext"):
         return None

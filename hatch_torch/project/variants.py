@@ -20,6 +20,8 @@ KEYS: dict[Kind, str] = {"extra": "extras", "group": "groups"}
 
 
 class Variant(NamedTuple):
+    """An extra or a dependency group. As a string, it is uv's flag for selecting it."""
+
     kind: Kind
     name: str  # normalized
 
@@ -28,13 +30,13 @@ class Variant(NamedTuple):
 
     @classmethod
     def named_by(cls, table: dict[str, Any]) -> Variant | None:
-        """The one in an entry of uv's `conflicts` or `sources`."""
+        """Return the extra or group that an entry of uv's `conflicts` or `sources` names."""
         kinds = (kind for kind in KEYS if kind in table)
         return next((cls(kind, canonicalize_name(str(table[kind]))) for kind in kinds), None)
 
 
 def all_variants(project: Project) -> dict[Variant, list[Any]]:
-    """Every extra and group, with its requirements."""
+    """Return every extra and group, with its requirements."""
     tables: dict[Kind, dict[str, list[Any]]] = {
         "extra": project.extras,
         "group": project.get("dependency-groups") or {},
@@ -47,7 +49,10 @@ def all_variants(project: Project) -> dict[Variant, list[Any]]:
 
 
 def found_in(project: Project) -> list[Variant]:
-    """Those that conflict with each other, where one at least says where its torch is from."""
+    """Return the extras and groups that seem to be alternative builds of torch.
+
+    They require torch and conflict with each other, and at least one says where torch comes from.
+    """
     requirements = all_variants(project)
     on_torch = {
         variant: [line for line in lines if name_of(line) == "torch"]
@@ -70,7 +75,7 @@ def _conflicts(project: Project) -> Iterator[list[Variant]]:
 
 
 def listed_in(project: Project) -> list[Variant]:
-    """Those that the table of an adoption in place says to pick from."""
+    """Return the variants that the in-place table lists. Raise an error if it is invalid."""
     try:
         return _parse(project.get(*TABLE), all_variants(project))
     except ValueError as error:

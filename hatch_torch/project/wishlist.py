@@ -48,7 +48,7 @@ def gather(
     constraint_files: Sequence[str] = (),
     editables: Sequence[str] = (),
 ) -> InstallRequest:
-    """Read a command line's requirements and files. With nothing required, torch is."""
+    """Read a command line's requirements and files into a request. With none, ask for torch."""
     installer = find_installer(environment)
     typed = requirements if requirements or requirement_files or editables else ["torch"]
     entries = [Entry(text.strip(), _COMMAND_LINE) for text in typed]
@@ -122,6 +122,11 @@ def build_request(
     installer: InstallerSettings,
     other_inputs: Sequence[str] = (),
 ) -> InstallRequest:
+    """Build a request from the entries that apply to an environment.
+
+    Whatever names one backend's build is rewritten or dropped, with a note, unless torch has a
+    source of its own or the backend is `none`.
+    """
     request, mirror = InstallRequest(installer, other_inputs=other_inputs), settings.index_url
     for entry in entries:
         package = parse_entry(entry)
@@ -157,7 +162,7 @@ def build_request(
 
 
 def is_pytorchs_own(url: str) -> bool:
-    """Whether an index is PyTorch's itself, which holds no private package, as a copy may."""
+    """Return whether an index is PyTorch's own. Unlike a mirror, it holds no private packages."""
     return bool(re.match(r"https?://[\w.-]+\.pytorch\.org(/|$)", url, re.IGNORECASE))
 
 
@@ -177,6 +182,7 @@ def _apply_overrides(request: InstallRequest, environment: Environment) -> None:
 
 
 def _only_served_torch(option: Option, request: InstallRequest, mirror: str | None) -> bool:
+    """Return whether an option names a torch index that nothing else in the request needs."""
     url = expanded(option.value)
     if option.flag not in INDEX_FLAGS or not stale.is_torch_index(url, mirror):
         return False
@@ -192,7 +198,10 @@ def _drop_the_backend(request: InstallRequest, plain: list[RequestedPackage]) ->
 
 
 def _leave_torch_its_libraries(request: InstallRequest) -> None:
-    """A frozen list has those of one build, and the default index has strangers' for some."""
+    """Take torch's GPU libraries out of the request, so that the chosen build brings its own.
+
+    A frozen list has those of one build, and on the default index some names belong to strangers.
+    """
     is_frozen = any(package.name == "torch" and package.is_exact for package in request.packages)
 
     def is_torchs(package: RequestedPackage) -> bool:
@@ -211,7 +220,10 @@ def _leave_torch_its_libraries(request: InstallRequest) -> None:
 
 
 def _refuse_two_sets_of_indexes(request: InstallRequest) -> None:
-    """Either installer could ask a public index for a package that the other's index holds."""
+    """Raise an error if pip and uv are set to use different indexes.
+
+    Either installer could ask a public index for a package that the other's index holds.
+    """
     index = request.installer.unheeded_index
     if index and request.has_others and not request.values("--index-url", "--no-index"):
         raise HatchTorchError(

@@ -19,37 +19,43 @@ from hatch_torch.project.remembered import Last, Use, remember
 
 
 class Changes:
+    """Planned edits to a project's files, with notes for the user. Only `apply` makes them."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self.notes: list[str] = []
         self.outlook: list[str] = []  # what changes for each platform
-        self.memories: list[Use | Last] = []  # for the folder beside the hook, outside git
+        self.memories: list[Use | Last] = []  # to save in `.torch`, outside git
         self._documents: dict[str, Document] = {}
         self._replaced: dict[str, bytes] = {}
 
     @property
     def documents(self) -> list[Document]:
+        """The TOML files that have been opened for editing."""
         return list(self._documents.values())
 
     def name_of(self, path: Path) -> str:
+        """Return a path relative to the root, which is how files are named here."""
         return Path(os.path.relpath(path, self.root)).as_posix()
 
     def document(self, name: str = "pyproject.toml") -> Document:
+        """Return a TOML file for editing, with the edits that have been made to it so far."""
         if name not in self._documents:
             replaced = self._replaced.pop(name, None)
             self._documents[name] = Document(self.root / name, start_empty=replaced == b"")
         return self._documents[name]
 
     def write(self, name: str, content: str) -> None:
-        """Replace a whole file. One with no content is deleted."""
+        """Plan to replace a whole file. Empty content deletes it."""
         self._documents.pop(name, None)
         self._replaced[name] = content.encode()
 
     def delete(self, name: str) -> None:
+        """Plan to delete a file, if it exists."""
         self.write(name, "")
 
     def project(self) -> Project:
-        """The project as the edits so far would leave it."""
+        """Return the project as the edits so far would leave it."""
         unsaved = {document.path: document.data for document in self._documents.values()}
         for name, data in self._replaced.items():
             if name.endswith(".toml"):
@@ -61,12 +67,13 @@ class Changes:
         return path.read_bytes() if path.is_file() else b""
 
     def pending(self) -> dict[str, bytes]:
-        """Each changed file's new content; empty for one that goes."""
+        """Return each changed file's new content, which is empty for one that is to be deleted."""
         new = {name: document.content().encode() for name, document in self._documents.items()}
         new.update(self._replaced)
         return {name: data for name, data in new.items() if data != self._on_disk(name)}
 
     def diff(self) -> str:
+        """Return the edits as a unified diff without secrets. A lock is only mentioned by name."""
         lines: list[str] = []
         for name, data in self.pending().items():
             if name.endswith("uv.lock"):  # too long to read
@@ -78,7 +85,10 @@ class Changes:
         return redacted("\n".join(lines))
 
     def restore_exactly(self) -> bool:
-        """Plan to undo `init` byte for byte. False if any file has been edited since."""
+        """Plan to undo `init` byte for byte, and return whether that is possible.
+
+        It is not if any file has been edited since, or if no record of the originals was kept.
+        """
         originals = self._originals()
         if not originals or None in originals.values():
             return False
@@ -86,6 +96,7 @@ class Changes:
         return True
 
     def restore_the_unedited(self) -> None:
+        """Plan to restore each file that is still exactly as `init` left it."""
         for name, original in self._originals().items():
             if original is not None:
                 self._documents.pop(name, None)
@@ -96,6 +107,7 @@ class Changes:
         return {name: undo.original(entry, self._on_disk(name)) for name, entry in entries.items()}
 
     def keep_a_way_back(self, *, first_time: bool) -> None:
+        """Record how to undo the pending edits, for `remove`. Call this before `apply`."""
         entries = {} if first_time else undo.load(self.root)
         for name, data in self.pending().items():
             if undo.is_generated(name):
@@ -118,7 +130,10 @@ class Changes:
             ) from None
 
     def apply(self, *, removing: bool = False) -> None:
-        """In an order that, if cut short, never leaves the root naming a file that is not there."""
+        """Write and delete the files.
+
+        The order ensures that an interrupted run never leaves pyproject.toml naming a missing file.
+        """
         pending = self.pending()
         written = [name for name, data in pending.items() if data or name == "hatch.toml"]
         for name in sorted(written, key=lambda name: (name == "pyproject.toml") != removing):

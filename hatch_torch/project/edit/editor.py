@@ -29,6 +29,7 @@ def _dotted(keys: Keys) -> str:
 
 
 def split_lines(text: str) -> list[str]:
+    """Split a text at each newline and at nothing else, keeping the line endings."""
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
@@ -39,7 +40,7 @@ def _header(line: str) -> tuple[str, ...] | None:
 
 
 def _table_ends(lines: list[str]) -> dict[tuple[str, ...], int]:
-    """For each header, the number of the line after its last entry. () is the top level."""
+    """Map each header to the number of the line after its last entry. () is the top level."""
     header: tuple[str, ...] = ()
     ends = {header: 0}
     for number, line in enumerate(lines):
@@ -50,6 +51,8 @@ def _table_ends(lines: list[str]) -> dict[tuple[str, ...], int]:
 
 
 class Document:
+    """A TOML file that is edited in memory, keeping its comments and formatting."""
+
     def __init__(self, path: Path, *, start_empty: bool = False) -> None:
         self.path = path
         exists = path.is_file() and not start_empty
@@ -58,10 +61,14 @@ class Document:
         self._text = self._original.replace("\r\n", "\n")
 
     def get(self, *keys: str) -> Any:
+        """Return the value at a path of keys, or None."""
         return dig(self.data, *keys)
 
     def content(self) -> str:
-        """Untouched lines keep their endings. A BOM goes, since hatchling and pip reject it."""
+        """Return the edited text.
+
+        Untouched lines keep their endings. A BOM is dropped, since hatchling and pip reject it.
+        """
         old, new = split_lines(self._original), split_lines(self._text)
         ending = "\r\n" if self._original.count("\r\n") * 2 > self._original.count("\n") else "\n"
         out = [line.replace("\n", ending) for line in new]
@@ -86,7 +93,7 @@ class Document:
         )
 
     def _expecting(self, keys: Keys, value: Any) -> dict[str, Any]:
-        """The data as it should be after an edit. None deletes the key."""
+        """Return the data as it should be after an edit. A value of None deletes the key."""
         data = table = copy.deepcopy(self.data)
         for key in keys[:-1]:
             table = table.setdefault(key, {})
@@ -120,7 +127,7 @@ class Document:
         return f"{self._terminated}\n{block}" if self._text else block
 
     def _insertions(self, keys: Keys, value: Any) -> Iterator[str]:
-        """The new key under a new header, if one is allowed, or else in the nearest table.
+        """Yield texts with the key under a new header, and then in the nearest existing table.
 
         tomlkit would do this too, but puts new tables in the middle of the file.
         """
@@ -153,6 +160,7 @@ class Document:
             yield "".join(kept)
 
     def set(self, keys: Keys, value: Any) -> None:
+        """Set a key, creating its tables if they are missing."""
         if self.get(*keys) == value:
             return
 
@@ -205,7 +213,7 @@ class Document:
             self._accept(keys, self._expecting(keys, have + new), self._by_tomlkit(keys, edit))
 
     def add_table(self, keys: Keys, table: dict[str, Any]) -> None:
-        """Add to an array of tables."""
+        """Append a table to an array of tables, at the end of the file if possible."""
         body = "".join(f"{render_key(key)} = {render(value)}\n" for key, value in table.items())
         expected = self._expecting(keys, [*(self.get(*keys) or []), table])
         try:
@@ -243,7 +251,10 @@ class Document:
 
 
 def _comparable(data: dict[str, Any], keys: Keys) -> dict[str, Any]:
-    """A table that was only implied by a deleted key vanishes with it, which is no difference."""
+    """Return the data without the empty tables along `keys`.
+
+    A table that was only implied by a deleted key vanishes with it, which must not count.
+    """
     if len(keys) < 2 or not isinstance(data.get(keys[0]), dict):
         return data
     inner = _comparable(data[keys[0]], keys[1:])

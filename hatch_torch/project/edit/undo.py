@@ -23,6 +23,7 @@ def is_generated(name: str) -> bool:
 
 
 def load(root: Path) -> dict[str, Entry]:
+    """Return the saved entries by file name, or none if the record is missing or damaged."""
     try:
         entries = dict(folder.load_json(root, folder.UNDO).get("files", {}))
     except ValueError:
@@ -31,10 +32,12 @@ def load(root: Path) -> dict[str, Entry]:
 
 
 def store(root: Path, entries: dict[str, Entry]) -> None:
+    """Save the entries, replacing any earlier ones."""
     folder.store_json(root, folder.UNDO, {"files": entries})
 
 
 def entry_for(before: bytes, after: bytes) -> Entry:
+    """Return the entry with which `original` can turn `after` back into `before`."""
     old, new = _lines(before), _lines(after)
     steps = difflib.SequenceMatcher(a=old, b=new, autojunk=False).get_opcodes()
     hunks = [
@@ -46,7 +49,7 @@ def entry_for(before: bytes, after: bytes) -> Entry:
 
 
 def original(entry: Entry | None, present: bytes) -> bytes | None:
-    """A file as it was before `init`, if nobody has changed it since."""
+    """Return a file as it was before `init`, or None if it has been changed since."""
     if not entry or entry["sha256"] != hashlib.sha256(present).hexdigest():
         return None
     lines = _lines(present)

@@ -16,7 +16,7 @@ SDIST_EXCLUDE = ("build", "targets", "sdist", "exclude")  # under [tool.hatch]
 
 
 def sources_in(document: Document) -> dict[str, list[dict[str, Any]]]:
-    """Each package's sources, whether it has one or an array of them."""
+    """Return each package's sources as a list, even where only one is written."""
     table = document.get(*SOURCES) or {}
     return {name: value if isinstance(value, list) else [value] for name, value in table.items()}
 
