@@ -35,6 +35,7 @@ class ScratchFiles:
 
     @contextlib.contextmanager
     def written(self) -> Iterator[None]:
+        """Write the files for the length of a `with` block, in a folder that only we can read."""
         self._folder.mkdir(mode=0o700)
         try:
             for path, lines in self._files.items():
@@ -46,6 +47,8 @@ class ScratchFiles:
 
 @dataclass(frozen=True)
 class Action:
+    """One command, with the variables, files and preparation that it needs."""
+
     command: Command
     variables: dict[str, str] = field(default_factory=dict)
     prepare: Callable[[], None] | None = None  # called just before the command
@@ -53,7 +56,7 @@ class Action:
     unset: Sequence[str] = ()  # variables that the command must not see
 
     def run(self, *, quietly: bool = False) -> int:
-        """Run the command and return its status. stdout is kept for our own report."""
+        """Run the command and return its status. Its output goes to stderr, unless `quietly`."""
         if self.prepare:
             self.prepare()
         logger.debug("Running %s", processes.shown(self.command))

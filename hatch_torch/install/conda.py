@@ -1,4 +1,4 @@
-"""Repairing what conda installed, with conda. pip would write over its files behind its back."""
+"""Repair conda's packages with conda, since pip would overwrite them without conda knowing."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _BUILDS = {"cuda": "*cuda*", "cpu": "*cpu*", "mps": "*cpu*"}
 
 
 def owns(facts: Facts, name: str) -> bool:
-    """A package that conda installed, or that its torch needs and that has gone."""
+    """Return whether conda installed a package. A missing one is conda's if torch is."""
     package = facts.environment.packages.get(name)
     return package.installer == "conda" if package else facts.is_condas
 
@@ -42,7 +42,7 @@ def _is_pixis(prefix: str) -> bool:
 
 
 def refuse_companions(prefix: str, torch: Torch, companions: list[str]) -> NoReturn:
-    """Name the command that adds these beside conda's torch."""
+    """Raise an error with the command that adds these companions beside conda's torch."""
     install = ["install", "--yes", "--prefix", prefix, "--channel", "conda-forge"]
     command = [_program() or "conda", *install, f"pytorch={torch.release}", *companions]
     if _is_pixis(prefix):
@@ -55,6 +55,7 @@ def refuse_companions(prefix: str, torch: Torch, companions: list[str]) -> NoRet
 
 
 def commands(facts: Facts, torch: Torch, mend: Mend) -> list[Command]:
+    """Return the conda commands for a repair. Raise an error under pixi, or without conda."""
     prefix, program = facts.environment.prefix, _program()
     if _is_pixis(prefix):
         raise HatchTorchError(
@@ -77,6 +78,7 @@ def _to_change_torch(facts: Facts) -> list[Command]:
 
 
 def _around(facts: Facts, torch: Torch, mend: Mend) -> list[Command]:
+    """Return the steps that repair packages and keep torch's release."""
     steps = []
     # conda does not know that pip has taken one of its packages away.
     gone = {one.pin.name for one in mend.install} - set(facts.environment.packages)
@@ -92,6 +94,7 @@ def _around(facts: Facts, torch: Torch, mend: Mend) -> list[Command]:
 
 
 def _other_build(facts: Facts) -> list[str]:
+    """Return conda's specs for the build of torch that suits this machine."""
     ideal = facts.ideal
     if not isinstance(ideal, Choice):
         raise ideal

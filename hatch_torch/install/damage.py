@@ -1,4 +1,4 @@
-"""Packages that an installer takes for whole, though they are not."""
+"""Packages that an installer believes are complete, though some of their files are gone."""
 
 from __future__ import annotations
 
@@ -7,5 +7,8 @@ from hatch_torch.environment.ownership import missing_files
 
 
 def damaged_packages(environment: Environment) -> list[str]:
-    """The names to reinstall. Removing a package also removes the files that a twin shares."""
+    """Return the names of the packages that have lost files, and must be reinstalled.
+
+    That happens when another package that shared those files is removed.
+    """
     return sorted(package.name for package in missing_files(environment))

@@ -19,6 +19,10 @@ _MAKE_ONE = "Make a virtual environment with `uv venv` or `python -m venv .venv`
 
 
 def check_destination(environment: Environment) -> None:
+    """Raise an error if an environment that the user did not name is not ours to change.
+
+    That covers a uv project's, a temporary one, a tool's and the system's.
+    """
     if environment.found_as is FoundAs.NAMED:
         return
     why = _why_not_the_users(environment)
@@ -50,6 +54,7 @@ def _why_not_the_users(environment: Environment) -> str | None:
 
 
 def is_externally_managed(environment: Environment) -> bool:
+    """Return whether the system's package manager has marked this Python as its own (PEP 668)."""
     if Path(environment.prefix, "pyvenv.cfg").is_file():
         return False
     return any(os.path.isfile(Path(path, "EXTERNALLY-MANAGED")) for path in environment.paths)
@@ -65,7 +70,10 @@ def uv_project_of(environment: Environment) -> Project | None:
 
 
 def _uv_project_at(folder: Path) -> Project | None:
-    """Many repositories have a pyproject.toml only for their linters."""
+    """Return the project at a folder if it has a lock or uses hatch-torch.
+
+    Many repositories have a pyproject.toml only for their linters.
+    """
     try:
         project = find_project(folder)
     except HatchTorchError:
@@ -74,5 +82,6 @@ def _uv_project_at(folder: Path) -> Project | None:
 
 
 def how_to_sync(project: Project) -> str:
+    """Return the commands that sync a project, worded for a message."""
     sync = "`hatch-torch sync`"
     return sync if project.layout else f"`hatch-torch init` and then {sync}"

@@ -30,6 +30,10 @@ _RESTART = "Restart Python (in a notebook, the kernel), and call ensure() before
 
 
 def ensure(torch: str, others: Sequence[str], require: str | None) -> Report:
+    """Install torch and `others` here unless they already fit, and return a report.
+
+    A failed install, or the need to restart Python, is a failed check in that report.
+    """
     if require not in (None, *checklist.REQUIREMENTS):
         hint = suggest(str(require), checklist.REQUIREMENTS)
         raise HatchTorchError(f"Cannot require {require!r}. {hint}")
@@ -102,6 +106,7 @@ class QuickCheck:
 
 
 def _required(facts: Facts, kind: str | None) -> list[Finding]:
+    """Return the finding on whether the build is for the kind of device that is required."""
     if kind is None:
         return []
     device = facts.torch.device if facts.torch else "cpu"
@@ -142,6 +147,7 @@ def _install(facts: Facts, wanted: Sequence[str]) -> Check | None:
 
 
 def _another_is_imported(environment: Environment) -> Check | None:
+    """Return a failure if this process has imported another torch than is now installed."""
     version = sys.modules.get("torch.version")
     imported = getattr(version, "__version__", None)
     installed = find_torch(environment) if imported else None

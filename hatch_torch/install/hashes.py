@@ -19,7 +19,7 @@ from hatch_torch.resolve.pinning import Pin
 
 
 def are_for(package: RequestedPackage, pin: Pin) -> bool:
-    """Whether a line's hashes were written for the build that a pin names."""
+    """Return whether a line's hashes were written for the build that a pin names."""
     file = pin.file
     if file is None:  # the default index's, or the installed one
         return package.as_written is None or _names_the_version(package, pin.spec.lstrip("="))
@@ -73,7 +73,10 @@ def libraries_to_keep(
 
 
 def require_them_all(plan: InstallPlan) -> None:
-    """Under --require-hashes, only the user's hashes count, and never the index's."""
+    """Raise an error if a pinned file lacks a hash of the user's, and drop unhashed limits.
+
+    Under --require-hashes, only the user's hashes count, and never the index's.
+    """
     for name, pin in plan.pins.items():
         if name in plan.hashes:
             continue

@@ -25,6 +25,8 @@ Announce = Callable[[InstallPlan], None]
 
 
 class Installed(NamedTuple):
+    """The result of an install, or of a dry run."""
+
     plan: InstallPlan
     status: int  # the installer's
     environment: Environment  # as it is now
@@ -32,6 +34,7 @@ class Installed(NamedTuple):
 
 
 def _plan(request: InstallRequest, environment: Environment, settings: Settings) -> InstallPlan:
+    """Plan an install. If it is refused, use or suggest the nearest releases that run here."""
     request.installer.check_destination()
     machine = machine_for(environment, settings)
     try:
@@ -96,6 +99,7 @@ def install(
 
 
 def _clear_leftovers(done: Installed, request: InstallRequest, settings: Settings) -> Installed:
+    """Remove or repair the libraries that the previous torch left behind."""
     from hatch_torch.install.leftovers import plan_for_leftovers  # with the verifier
 
     repair = replace(request, packages=[], left_to_torch=[])  # the same indexes hold
@@ -142,7 +146,10 @@ def _check_what_is_imported(plan: InstallPlan, environment: Environment) -> None
 
 
 def _is_the_pinned_build(version: str, pin: Pin, plan: InstallPlan) -> bool:
-    """A pin for the default index is also met by any backend's build, so the label is compared."""
+    """Return whether a version is the build that was pinned.
+
+    Any backend's build also meets a pin for the default index, so the label is compared too.
+    """
     label = from_local(version.partition("+")[2])
     if plan.choice and label and not pin.file and label != plan.choice.backend:
         return False

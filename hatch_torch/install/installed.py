@@ -1,4 +1,4 @@
-"""What an environment has already, held against what is asked for."""
+"""Compare what an environment already has with what is asked for."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ from hatch_torch.project.install_request import InstallRequest
 
 
 class InstalledPackages:
+    """The packages of an environment that has a torch."""
+
     def __init__(self, environment: Environment, torch: Torch) -> None:
         self.environment, self.packages, self.torch = environment, environment.packages, torch
 

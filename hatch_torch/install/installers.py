@@ -23,6 +23,7 @@ from hatch_torch.uv.runner import Uv
 
 
 def find_uv() -> str:
+    """Return the path of uv, or raise an error if there is none."""
     return Uv.find().path
 
 
@@ -138,7 +139,10 @@ def _constraints(plan: InstallPlan) -> list[Entry]:
 
 
 class UvPip(_PipInterface):
+    """Installs with `uv pip`."""
+
     def actions(self, plan: InstallPlan) -> list[Action]:
+        """Return one install command if anything is to be installed, and then any removal."""
         removal = _uv_removal(self.environment, plan)
         if plan.installs_nothing:
             return removal
@@ -155,7 +159,10 @@ class UvPip(_PipInterface):
 
 
 class Pip(_PipInterface):
+    """Installs with the environment's own pip."""
+
     def actions(self, plan: InstallPlan) -> list[Action]:
+        """Return the commands for forced reinstalls, hashed packages, the rest, and removals."""
         pip = [self.environment.interpreter, "-m", "pip"]
         is_strict = self.request.requires_hashes
         # pip cannot force one package without forcing all that it depends on.

@@ -33,7 +33,7 @@ from hatch_torch.resolve.of_wishlist import machine_for
 from hatch_torch.uv.arguments import Effect
 from hatch_torch.uv.runner import UvError
 
-# Not that of the probe's own environment, which under --no-cache is gone at once.
+# Print the base interpreter, since under --no-cache the probe's environment is deleted at once.
 _PRINT_THE_PYTHON = "import os, sys\nprint(os.path.realpath(sys._base_executable))\n"
 _LAUNCH = """
 import contextlib, os, subprocess, sys
@@ -57,6 +57,8 @@ sys.exit(child.returncode)
 
 
 class Launcher:
+    """Writes and caches the launcher for one script."""
+
     def __init__(self, script: Script, context: RunContext, settings: Settings) -> None:
         self.script, self.context, self.settings = script, context, settings
         self.notes: list[str] = []
@@ -143,6 +145,7 @@ class Launcher:
         return [text for text in self.script.dependencies if name_of(text) in sourced]
 
     def _pinned_metadata(self, table: dict[str, Any], plan: InstallPlan) -> dict[str, Any]:
+        """Return the script's metadata with the plan's pins in place of its own lines on torch."""
         sourced = set(map(name_of, table["sources"]))
         required = self._sourced_dependencies(table)
         required += [package.line for package in plan.required]

@@ -17,7 +17,10 @@ from hatch_torch.verifier.findings import Mend
 def plan_for_leftovers(
     environment: Environment, request: InstallRequest, settings: Settings, keep: set[str]
 ) -> InstallPlan:
-    """Plan to clear torch's own twins, but none in `keep`. Other damage becomes a warning."""
+    """Plan to remove torch's old libraries that share files with new ones, except `keep`.
+
+    Any other damage becomes a warning.
+    """
     facts = static_facts(environment)
     faults = [fault for fault in facts.inventory.faults if fault.check == FILES]
     tritons = [package for name, package in environment.packages.items() if TRITONS.fullmatch(name)]

@@ -19,6 +19,8 @@ _MOST_ROUNDS = 4
 
 
 class Outcome(NamedTuple):
+    """The state of an environment after `mend` has done what it can."""
+
     examination: Examination  # the latest
     status: int | None = None  # of the last installer, if any was run
     in_vain: tuple[Finding, ...] = ()  # what a repair was meant to mend, and did not
@@ -31,6 +33,10 @@ def mend(
     *,
     offline: bool = False,
 ) -> Outcome:
+    """Check and repair an environment in rounds, asking `agrees` before each repair.
+
+    Stop when nothing is left to try, when an installer fails, or after a few rounds.
+    """
     _refuse_if_temporary(environment)
     outcome = Outcome(examine(environment))
     tried: set[tuple[str, Mend | None]] = set()
@@ -68,13 +74,14 @@ def _refuse_if_temporary(environment: Environment) -> None:
 
 
 def _note_the_repair(before: Examination, environment: Environment) -> None:
-    """So that later checks do not take our own change of torch for a stranger's."""
+    """Record the repair, so that later checks do not blame our change of torch on someone else."""
     facts, torch = before.facts, find_torch(environment)
     is_ours = torch and (facts.was_repaired or torch != facts.torch)
     write_note(environment, RepairNote(torch.version if torch and is_ours else None, facts.machine))
 
 
 def _note_what_did_not_help(outcome: Outcome) -> None:
+    """Record the repairs that failed to help, so that they are not suggested again."""
     facts = outcome.examination.facts
     facts.futile = tuple(futile.digest(finding, facts) for finding in outcome.in_vain)
     if facts.futile and (note := read_note(facts.environment)):

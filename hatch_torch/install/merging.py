@@ -17,6 +17,8 @@ from hatch_torch.resolve.pinning import Pin
 
 
 class PinMerger:
+    """Decides, for each package, whether our pin or the user's line goes to the installer."""
+
     def __init__(
         self,
         request: InstallRequest,
@@ -57,7 +59,10 @@ class PinMerger:
         return plan
 
     def _gives_way(self, package: RequestedPackage, pin: Pin) -> bool:
-        """A line gives way to a file, or to a vendor's build, whose version is no release."""
+        """Return whether a pin replaces the user's line.
+
+        It does if it names a file, or holds a vendor's build, whose version matches no release.
+        """
         is_vendors = bool(self.torch and self.torch.vendor) and pin.name in STACK
         is_held = pin.name in self.packages and pin.is_met_by(self.packages[pin.name].version)
         return not package.has_own_source and (pin.file is not None or (is_vendors and is_held))

@@ -36,6 +36,7 @@ class NothingFits(HatchTorchError):
 
 
 def offline_error(what: str) -> HatchTorchError:
+    """Return the error for something that cannot be fetched offline."""
     return HatchTorchError(
         f"Offline, so {what} cannot be fetched. Connect, or name a folder that has the wheels in "
         "UV_FIND_LINKS or PIP_FIND_LINKS."
@@ -43,6 +44,8 @@ def offline_error(what: str) -> HatchTorchError:
 
 
 class Origins:
+    """Pins packages for a repair, each to the place that it or the installed torch came from."""
+
     def __init__(
         self, environment: Environment, torch: Torch, resolver: Resolver, machine: Machine
     ) -> None:
@@ -84,10 +87,12 @@ class Origins:
         return Pin.to(file, pin.extras)
 
     def on_torchs_index(self, name: str, spec: str = "") -> list[File]:
+        """Return a package's fitting files on the installed torch's index, if it can be listed."""
         build = self._installed_build
         return StackFiles(build).fitting(name, spec) if build else []
 
     def not_on_torchs_index(self, what: str) -> HatchTorchError:
+        """Return the error for a package that torch's index lacks, or that needs the network."""
         if self.resolver.index.offline:
             return offline_error(what)
         where = self.resolver.index.url(self.torch.backend, self.machine.os)
@@ -97,7 +102,7 @@ class Origins:
         )
 
     def is_public(self, name: str) -> bool:
-        """Whether the default index may be asked for a name.
+        """Return whether the default index may be asked for a name.
 
         No installer records which index a package came from, so any other name may be private.
         """
@@ -126,6 +131,7 @@ class Origins:
 
 
 def unknown_origin(what: str) -> HatchTorchError:
+    """Return the error for a package that is unsafe to fetch, since its index is unknown."""
     return HatchTorchError(
         f"Nothing records which index {what} came from, and the default one may hold a stranger's "
         "package of that name. Reinstall it yourself from its own index, and run this again."

@@ -56,7 +56,10 @@ class Base(NamedTuple):
 
     @classmethod
     def find(cls, context: RunContext, python: Sequence[str], variables: dict[str, str]) -> Base:
-        """Have uv prepare it. `python` holds the arguments of `uv run` that start its Python."""
+        """Have uv prepare the environment, and describe it.
+
+        `python` holds the arguments of `uv run` that start its Python.
+        """
         with tempfile.TemporaryDirectory() as folder:
             answer = os.path.join(folder, "answer.json")
             if context.uv.call(["run", *python, "-c", _PROBE, answer], variables):
@@ -71,6 +74,8 @@ class Base(NamedTuple):
 
 
 class Overlay:
+    """Works out the pins that give the packages of `--with` the right torch."""
+
     def __init__(self, context: RunContext, settings: Settings, base: Base, header: Table) -> None:
         """`header` is the script's [tool.uv], if there is one."""
         self.context, self.settings, self.base, self.header = context, settings, base, header
@@ -113,7 +118,7 @@ class Overlay:
         return [f"--with-requirements={folder / 'pins.txt'}"] if has_pins else [], variables
 
     def _is_all_there(self) -> bool:
-        """Whether the environment has all that is asked for, so that uv makes no layer."""
+        """Return whether the environment has all that is asked for, so that uv makes no layer."""
         environment = self.base.environment
         torch = find_torch(environment) if "torch" in environment.packages else None
         if torch is None:
@@ -123,6 +128,7 @@ class Overlay:
         return InstalledPackages(environment, torch).meet(request)
 
     def _answer(self) -> Answer:
+        """Plan the layer, and return its pins and variables as files for the cache."""
         base, required, variables, may_be_kept = self.base, [], {}, True
         is_no_release = not re.fullmatch(r"[\d.]+(\+.+)?", base.torch or "")
         if base.torch and (is_no_release or has_foreign_label(base.torch)):

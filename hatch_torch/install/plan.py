@@ -13,6 +13,8 @@ from hatch_torch.resolve.pinning import Pin
 
 @dataclass
 class InstallPlan:
+    """The packages to install, reinstall and remove, with the choice and notes behind them."""
+
     install: dict[str, Pin] = field(default_factory=dict)  # by name; a lock takes them as upgrades
     reinstall: Sequence[str] = ()  # these may be damaged although their versions are right
     uninstall: Sequence[str] = ()  # last of all, when every download has succeeded
@@ -33,14 +35,17 @@ class InstallPlan:
 
     @property
     def required(self) -> list[RequestedPackage]:
+        """The user's own requirements that go to the installer as they are."""
         return [package for package in self.requested if not package.entry.is_constraint]
 
     @property
     def constraints(self) -> list[RequestedPackage]:
+        """The user's own constraints that go to the installer as they are."""
         return [package for package in self.requested if package.entry.is_constraint]
 
     @property
     def installs_nothing(self) -> bool:
+        """Whether there is nothing to install. There may still be something to remove."""
         return not self.install and not self.required
 
     @property

@@ -38,6 +38,8 @@ if TYPE_CHECKING:
 
 
 class Planner:
+    """Turns a request or a repair into an InstallPlan for one environment."""
+
     def __init__(
         self,
         request: InstallRequest,
@@ -104,6 +106,7 @@ class Planner:
         return plan
 
     def _as_asked(self, why: str, graph: Iterable[str] = ()) -> InstallPlan:
+        """Plan to pass the request on unchanged, with a note that says why."""
         requested = [*self.request.packages, *hashes.libraries_to_keep(self.request, None)]
         return InstallPlan(requested=requested, graph=list(graph), notes=[why])
 
@@ -200,6 +203,10 @@ class Planner:
         return bool(pin.file and package and pin.is_met_by(package.version))
 
     def _replacing_torch(self, mismatch: str | None) -> InstallPlan:
+        """Plan to install a newly chosen torch.
+
+        Raise an error if the old one must be left alone.
+        """
         torch, resolver = self.torch, self._resolver
         why = mismatch or f"torch {torch.version if torch else ''} does not fit the request."
         if self.settings.backend == SYSTEM:
@@ -244,6 +251,7 @@ class Planner:
                 raise nothing from None
 
     def _around_torch(self, torch: Torch, mend: Mend) -> InstallPlan:
+        """Plan a repair that keeps the installed build of torch."""
         from hatch_torch.install.repair_choice import choose_package  # with the verifier
         from hatch_torch.verifier.findings import Source
 
@@ -262,11 +270,13 @@ class Planner:
         return plan
 
     def _beside_torch(self, pins: dict[str, Pin]) -> InstallPlan:
+        """Plan to install these pins while torch is held at its installed version."""
         if torch := self.packages.get("torch"):
             pins = {"torch": Pin("torch", f"=={torch.version}"), **pins}
         return self._combine(pins, list(pins))
 
     def _installer_finds(self, pin: Pin) -> bool:
+        """Return whether a dry run of the installer finds a wheel that goes with this torch."""
         plan = replace(self._beside_torch({pin.name: pin}), wheels_only=[pin.name])
         installer = installer_for(self.environment, self.request, offline=self.settings.offline)
         (action,) = installer.actions(plan)
@@ -309,10 +319,12 @@ class Planner:
         return plan
 
     def _must_move(self, pin: Pin) -> bool:
+        """Return whether an installed package has to be replaced along with torch."""
         is_torchs_own = pin.name in STACK or pin.file is not None
         return is_torchs_own or not pin.is_met_by(self.packages[pin.name].version)
 
     def _pins(self, resolution: Resolution) -> dict[str, Pin]:
+        """Return the pins for a build: torch, its companions, its libraries and its extensions."""
         resolver = self._resolver
         companions = dict(resolution.request.companions)
         for name in COMPANIONS:

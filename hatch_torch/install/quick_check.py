@@ -16,6 +16,7 @@ from hatch_torch.verifier.findings import Finding
 
 
 def static_facts(environment: Environment) -> Facts:
+    """Return the facts about an environment that can be had without importing torch."""
     return Facts(environment, System(), static=True)
 
 

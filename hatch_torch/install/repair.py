@@ -37,6 +37,8 @@ from hatch_torch.verifier.findings import Mend, Source
 
 @dataclass(frozen=True)
 class Repair:
+    """The commands that carry out one repair, in order."""
+
     actions: list[Action]
 
     def run(self) -> int:
@@ -45,6 +47,10 @@ class Repair:
 
 
 def plan_repair(facts: Facts, mend: Mend, *, offline: bool = False) -> Repair:
+    """Return the commands for a repair, using whatever manages each package.
+
+    That is conda for conda's packages, a sync for locked ones, and uv or pip for the rest.
+    """
     backend = facts.settings.backend
     if backend in ("none", SYSTEM) and (mend.other_torch or "torch" in mend.reinstall):
         raise HatchTorchError(
@@ -86,7 +92,10 @@ def _without_a_lock(facts: Facts, mend: Mend, *, offline: bool) -> list[Action]:
 
 
 def _split(mend: Mend, is_theirs: Callable[[str], bool]) -> tuple[Mend | None, Mend | None]:
-    """The part for conda or the lock, and the rest. Twins go with the one that is reinstalled."""
+    """Split a repair into the part for conda or the lock, and the rest.
+
+    Removals go with the first part, if there is one.
+    """
     if mend.other_torch:
         return mend, None
 
@@ -102,7 +111,7 @@ def _split(mend: Mend, is_theirs: Callable[[str], bool]) -> tuple[Mend | None, M
 
 
 def _through_the_lock(facts: Facts, checkout: Checkout, mend: Mend) -> list[Action]:
-    """Anything less would be undone by the next `uv run`."""
+    """Return the commands that repair through uv.lock. The next `uv run` would undo any others."""
     project, root = checkout.project, checkout.project.workspace.root
     variables = _sync_variables(facts, project)
     lock_fits = not mend.other_torch or _has_a_fitting_lock(checkout)
@@ -136,13 +145,17 @@ def _sync_variables(facts: Facts, project: Project) -> dict[str, str]:
 
 
 def _extra_for_torch(checkout: Checkout) -> list[str]:
-    """Where the extras are backends, `hatch-torch sync` picks one."""
+    """Return the flag for an extra that brings torch, if the project needs one.
+
+    A project that is adopted in place needs none, since `hatch-torch sync` picks its extra.
+    """
     if checkout.project.layout is Layout.IN_PLACE or not checkout.torch_is_optional:
         return []
     return [f"--extra={need.extra}" for need in checkout.needs if need.extra][:1]
 
 
 def _for_another_torch(facts: Facts, checkout: Checkout, *, lock_fits: bool) -> InstallPlan:
+    """Plan a sync to another torch, with an upgrade if the locked release is the one that fails."""
     device = facts.ideal.device if isinstance(facts.ideal, Choice) else "cpu"
     locked = checkout.lock.find("torch", checkout.slot)
     installed = facts.environment.packages.get("torch")
@@ -152,7 +165,10 @@ def _for_another_torch(facts: Facts, checkout: Checkout, *, lock_fits: bool) -> 
 
 
 def _around_the_locked_torch(facts: Facts, mend: Mend) -> InstallPlan:
-    """The lock has the right companions and requirements. It may have the wrong extension."""
+    """Plan a sync that keeps torch.
+
+    The lock has the right companions and requirements, but an extension may need an upgrade.
+    """
     upgrades, again = {}, list(mend.reinstall)
     for pin, source in mend.install:
         if pin.name in facts.environment.packages:

@@ -37,12 +37,16 @@ _INDEX_VARIABLES = """
 
 
 class Answer(NamedTuple):
+    """The files that `RunContext.cached` stores, and whether a later run may reuse them."""
+
     texts: dict[str, str]  # by file name
     may_be_kept: bool = True
 
 
 @dataclass(frozen=True)
 class RunContext:
+    """The uv, the arguments and the configuration of one `uv run`."""
+
     uv: Uv
     arguments: UvArguments
     say: Callable[[str], None]
@@ -119,7 +123,10 @@ class RunContext:
         return options
 
     def cached(self, question: object, settings: Settings, find: Callable[[], Answer]) -> Path:
-        """Return the folder with an answer's files. A second run then makes no request."""
+        """Return the folder with an answer's files, calling `find` only if none is cached.
+
+        The key covers `question`, the machine, and the settings that affect a resolution.
+        """
         arguments = self.arguments
         options = [o for o in self._resolver_options()[1:] if not o.startswith(_CHANGE_NO_ANSWER)]
         key = [

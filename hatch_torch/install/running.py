@@ -27,6 +27,8 @@ _PROGRAM_FLAGS = ("--module", "--script", "--gui-script")
 
 
 class Run(NamedTuple):
+    """A command to start, and the environment variables to add for it."""
+
     command: list[str]
     variables: dict[str, str]
 

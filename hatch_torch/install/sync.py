@@ -25,7 +25,7 @@ from hatch_torch.uv.runner import Uv
 
 
 def variables(project: Project) -> dict[str, str]:
-    """Return the variables that this machine's build needs, with no request."""
+    """Return the variables that this machine's build needs, without using the network."""
     settings = project.settings(offline=True)
     if settings.backend in ("none", SYSTEM) or _keeps_the_systems(project):
         return {}
@@ -41,6 +41,8 @@ def _keeps_the_systems(project: Project) -> bool:
 
 
 class Synced(NamedTuple):
+    """The result of a sync, with what the user should be told."""
+
     status: int  # uv's
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
@@ -52,6 +54,7 @@ def parse(words: Sequence[str]) -> UvArguments:
 
 
 def sync(project: Project, words: Sequence[str]) -> Synced:
+    """Run `uv sync` for this machine, and again to reinstall any package that it damaged."""
     arguments = parse(words)
     settings = project.settings(offline=arguments.offline)
     checkout = Checkout(project, settings, project_python(project, arguments.python))
@@ -81,7 +84,10 @@ def _sync_once(checkout: Checkout, words: Sequence[str]) -> Synced:
 
 
 def _damaged(project: Project, arguments: UvArguments) -> list[str]:
-    """When uv removes a package, it also removes the files that its successor shares with it."""
+    """Return the packages that have lost files.
+
+    When uv removes a package, it also removes the files that its successor shares with it.
+    """
     if arguments.only_looks or arguments.has("--active"):
         return []
     try:

@@ -22,6 +22,7 @@ FILENAME = ".hatch-torch-unfinished"
 
 
 def was_cut_short(environment: Environment) -> bool:
+    """Return whether an install began in this environment and did not finish."""
     return Path(environment.prefix, FILENAME).exists()
 
 
@@ -34,11 +35,13 @@ def note_the_start(environment: Environment, names: Collection[str]) -> None:
 
 
 def note_the_end(environment: Environment) -> None:
+    """Record that no install is unfinished, by deleting the note of its start."""
     with contextlib.suppress(OSError):
         Path(environment.prefix, FILENAME).unlink()
 
 
 def has_changed_anything(environment: Environment) -> bool:
+    """Return whether the site folders have gained or lost an entry since the install began."""
     return set(_entries(environment)) != set(_read_note(environment)[1])
 
 
@@ -59,14 +62,18 @@ def clear_the_remains(environment: Environment) -> None:
 
 
 def _is_set_aside(original: str, name: str) -> bool:
-    """While pip replaces a folder, it keeps the old one with its first letters changed."""
+    """Return whether `name` is pip's backup of the folder `original`.
+
+    While pip replaces a folder, it keeps the old one with its first letters changed.
+    """
     return len(original) == len(name) and original[2:] == name[2:]
 
 
 def _is_half_written(info: Path, *, is_ours: bool) -> bool:
-    """Both installers write INSTALLER and RECORD last.
+    """Return whether a .dist-info folder belongs to a package that was not fully installed.
 
-    A wheel that someone unpacked by hand has no INSTALLER either, but it has all of its files.
+    Both installers write INSTALLER and RECORD last. A wheel that someone unpacked by hand has no
+    INSTALLER either, but it has all of its files.
     """
     if not (info / "RECORD").is_file():
         return is_ours or (info / "WHEEL").is_file() or not (info / "METADATA").is_file()
@@ -86,7 +93,7 @@ def _read_note(environment: Environment) -> tuple[list[str], list[str]]:
 
 
 def _entries(environment: Environment) -> dict[str, Path]:
-    """List the environment's own site folders."""
+    """Return the entries of the environment's own site folders, by name."""
     prefix = Path(environment.prefix).resolve()
     entries = {}
     for site in {Path(path).resolve() for path in environment.paths}:
