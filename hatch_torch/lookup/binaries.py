@@ -27,20 +27,24 @@ Members = dict[str, Callable[[], IO[bytes]]]  # by path within the torch folder
 
 
 class Contents(NamedTuple):
+    """What a build of torch holds: its version, its device, and how much code for each target."""
+
     version: str | None
     backend: str | None
     device: str
     counts: Counter[Code]
 
     def _is_main(self, code: Code) -> bool:
-        """A main target has every kernel. One built for a single chip has an eighth at most."""
+        """Return whether a target has every kernel. One for a single chip has an eighth at most."""
         return self.counts[code] * 3 >= max(self.counts.values())
 
     def main(self, kind: str) -> list[int]:
+        """Return the architectures that have every kernel, as "sass" or as "ptx"."""
         return sorted({c.arch for c in self.counts if c.kind == kind and self._is_main(c)})
 
     @property
     def partial(self) -> dict[str, int]:
+        """The targets that have only some kernels, by names such as sm_90a, with their counts."""
         return {
             f"{'sm' if code.kind == 'sass' else 'compute'}_{code.arch}{code.suffix}": count
             for code, count in sorted(self.counts.items())
@@ -48,6 +52,7 @@ class Contents(NamedTuple):
         }
 
     def to_json(self) -> dict[str, Any]:
+        """Return the fields that the command's JSON output has for torch."""
         code = {"sass": self.main("sass"), "ptx": self.main("ptx"), "partial": self.partial}
         return {"torch": self.version, "device": self.device, **code}
 
@@ -58,6 +63,7 @@ def _open(path: Path) -> IO[bytes]:
 
 @contextmanager
 def _members(path: Path) -> Iterator[Members]:
+    """Yield a way to open each of torch's files in a folder, an archive or a single library."""
     if path.is_dir():
         folders = (folder for place in _PLACES for folder in sorted(path.glob(place)))
         root = next((f for f in (*folders, path) if any(f.glob("lib/*torch*"))), path)
@@ -97,12 +103,13 @@ def _read(members: Members) -> Contents:
 
 
 def inspect(path: Path) -> Contents:
+    """Read a build of torch from a wheel, a LibTorch archive, a folder or a library."""
     with _explaining_errors(path), _members(path) as members:
         return _read(members)
 
 
 def inspect_any(path: Path) -> Contents | ExtensionWheel:
-    """torch, or else an extension's wheel."""
+    """Read a build of torch, or an extension's wheel if the archive holds no torch."""
     with _explaining_errors(path), _members(path) as members:
         if members or path.is_dir():
             return _read(members)

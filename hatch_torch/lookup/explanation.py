@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Hold(NamedTuple):
-    """One package's say in the choice."""
+    """The limits that one package puts on the choice of torch."""
 
     package: str
     version: str | None
@@ -33,6 +33,8 @@ class Hold(NamedTuple):
 
 
 class Explanation(NamedTuple):
+    """A choice, with the machine that it is for and the packages that limited it."""
+
     machine: Machine
     choice: Choice
     holds: tuple[Hold, ...] = ()
@@ -46,9 +48,10 @@ def explain(
     python: str | None = None,
     channel: str | None = None,
 ) -> Explanation:
-    """`torch` is a specifier to go by, in place of the project's requirements.
+    """Return the build that this machine would get, and why.
 
-    Without `allow_pypi`, the choice is a build on torch's own index, and so never the system's.
+    `torch` is a specifier to use in place of the project's requirements. Without `allow_pypi`, the
+    choice is a build on torch's own index, and so never the system's.
     """
     project = find_project()
     if project and not channel:
@@ -84,7 +87,7 @@ def explain_files(
     python: str | None,
     channel: str | None,
 ) -> Explanation:
-    """What `install` would choose for them, if no torch were installed."""
+    """Return what `install` would choose for these files, if no torch were installed."""
     from hatch_torch.environment.discover import find_environment
     from hatch_torch.project.wishlist import gather
     from hatch_torch.resolve.of_wishlist import WishlistResolver, machine_for

@@ -32,11 +32,15 @@ from hatch_torch.uv.runner import FOR_A_SCRATCH_PROJECT, Uv
 
 
 class Export(NamedTuple):
+    """The text of a requirements file, and the notes to show beside it."""
+
     text: str
     notes: list[str]
 
 
 class Exporter:
+    """Exports a project's lock for one machine, with real packages in place of forwarders."""
+
     def __init__(
         self, project: Project, backend: str | None, python: str | None, arguments: Sequence[str]
     ) -> None:
@@ -59,6 +63,7 @@ class Exporter:
         self.checkout = Checkout(project, settings, found)
 
     def export(self) -> Export:
+        """Return the requirements file. Like `uv export`, this may first update uv.lock."""
         with tempfile.TemporaryDirectory() as folder:
             exported = self._packages(Path(folder))
             listed = read_export(exported, Lockfile(self.root / "uv.lock"), self.checkout.slot)
@@ -113,7 +118,7 @@ class Exporter:
         return Uv.find().output(*command, cwd=self.root, variables=variables)
 
     def _for_another_backend(self, folder: Path) -> str:
-        """A lock has one backend for a platform, so a scratch copy is locked with this one."""
+        """Export from a scratch copy locked for this backend, since the hook locks only one."""
         checkout, project = self.checkout, self.project
         if self.parsed.has("--locked", "--frozen"):
             raise HatchTorchError(
@@ -142,7 +147,7 @@ class Exporter:
         return self._uv_export([], FOR_A_SCRATCH_PROJECT)
 
     def _pins(self) -> list[Pin]:
-        """With the locked release of torch, if the backend has it."""
+        """Return the pins for the backend, keeping the locked release of torch if it has that."""
         checkout, machine = self.checkout, self.checkout.machine
         requirements = of_project.for_lock(
             self.project, checkout.settings, checkout.lock, self.parsed.lock_options
@@ -161,7 +166,7 @@ class Exporter:
         return [*pins.values(), *map(pin_for, resolution.extensions), *limits]
 
     def _the_member_here(self) -> list[str]:
-        """As uv would take it from the current folder."""
+        """Return the flag that selects the workspace member in the current folder, as uv would."""
         if self.parsed.has("--package", "--all-packages"):
             return []
         here = Path.cwd().resolve()
@@ -169,6 +174,7 @@ class Exporter:
         return [f"--package={member.name}" for member in inside][:1]
 
     def _has_own_index(self, package: ExportedPackage) -> bool:
+        """Return whether a package is from an index that the installer may not know of."""
         tables = [
             table for m in self.project.family for table in m.get("tool", "uv", "index") or []
         ]
@@ -186,6 +192,7 @@ class Exporter:
             )
 
     def _spelled(self, lines: list[Line]) -> list[str]:
+        """Return the lines as text, with hashes only if every line has one."""
         if "--no-hashes" not in self.arguments:
             unhashed = [name_of(line.requirement) for line in lines if not line.hashes]
             if not unhashed:

@@ -24,12 +24,16 @@ from hatch_torch.uv.lockfile import LockedPackage, Lockfile, holds
 
 
 class Line(NamedTuple):
+    """One requirement of an exported file, with its hashes."""
+
     requirement: str
     hashes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class ExportedPackage:
+    """A package that uv exported, with what the lock says about its source and files."""
+
     name: str
     version: str = ""
     hashes: tuple[str, ...] = ()  # of all its files, as far as the lock has them
@@ -110,6 +114,8 @@ def _describe_line(line: Line, package: LockedPackage, root: Path) -> ExportedPa
 
 @dataclass(frozen=True)
 class LineWriter:
+    """Turns exported packages into requirement lines for one machine."""
+
     machine: Machine
     has_own_index: Callable[[ExportedPackage], bool]
     offline: bool
@@ -140,7 +146,10 @@ class LineWriter:
         return Line(f"{name}=={package.version}", hashes)
 
     def _download_and_hash(self, url: str) -> tuple[str, ...]:
-        """The PyTorch index lists some files without a hash."""
+        """Return a file's hash, since the PyTorch index lists some files without one.
+
+        Return nothing if hashes are not wanted, or if the file is remote and we are offline.
+        """
         path = local_path(url)
         if not self.with_hashes or (self.offline and not path):
             return ()

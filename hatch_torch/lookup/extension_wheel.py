@@ -19,6 +19,8 @@ _MOST_GIGABYTES = 8  # of all the libraries, unpacked
 
 
 class Binary(NamedTuple):
+    """One shared library in a wheel, with what it links to and the GPU code that it holds."""
+
     path: str  # within the wheel
     needs: list[str]  # of torch and of the GPUs' runtimes
     torch_api: str | None  # "c++", which changes with each release, or "stable"
@@ -26,13 +28,17 @@ class Binary(NamedTuple):
 
     @property
     def cuda(self) -> list[int]:
+        """The major versions of CUDA that it links to."""
         return names.cuda_majors(self.needs)
 
     def to_json(self) -> dict[str, Any]:
+        """Return its fields as JSON values, with its CUDA versions."""
         return {**self._asdict(), "cuda": self.cuda, "code": list(map(str, self.code))}
 
 
 class ExtensionWheel(NamedTuple):
+    """An extension's wheel, described by its metadata and its libraries."""
+
     package: str
     version: str
     requires: list[str]  # of torch and its companions, by its metadata
@@ -40,29 +46,34 @@ class ExtensionWheel(NamedTuple):
 
     @property
     def needs(self) -> list[str]:
-        """Less the libraries that it brings itself."""
+        """The libraries of torch and of GPU runtimes that it needs and does not bring itself."""
         own = {library.path.rpartition("/")[2] for library in self.libraries}
         return sorted({name for library in self.libraries for name in library.needs} - own)
 
     @property
     def cuda(self) -> list[int]:
+        """The major versions of CUDA that any of its libraries links to."""
         return sorted({major for library in self.libraries for major in library.cuda})
 
     @property
     def torch_api(self) -> str | None:
+        """The API of torch that it uses: "c++" if any library does, or else "stable" or None."""
         return min(filter(None, (library.torch_api for library in self.libraries)), default=None)
 
     @property
     def code(self) -> list[Code]:
+        """The GPU targets of all its libraries, with PTX last."""
         return _in_order(code for library in self.libraries for code in library.code)
 
     @property
     def devices(self) -> list[str]:
+        """The kinds of GPU that it links to or has code for."""
         needs = (name for library in self.libraries for name in library.needs)
         found = set(filter(None, map(names.device_of_library, needs)))
         return sorted(found | {"cuda"} if self.code else found)
 
     def to_json(self) -> dict[str, Any]:
+        """Return the fields that the command's JSON output has for an extension."""
         return {
             "package": self.package,
             "version": self.version,
@@ -82,7 +93,10 @@ def _in_order(codes: Iterable[Code]) -> list[Code]:
 
 
 def read_extension(archive: zipfile.ZipFile) -> ExtensionWheel:
-    """Raises ValueError for a wheel that is damaged, or has nothing to do with torch or a GPU."""
+    """Read an extension's wheel.
+
+    Raise ValueError if it is damaged or too large, or has nothing to do with torch or a GPU.
+    """
     infos = [path for path in zipfile.Path(archive).iterdir() if path.name.endswith(".dist-info")]
     if not infos:
         raise ValueError("it holds none of torch's libraries, and is no wheel")

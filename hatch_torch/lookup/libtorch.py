@@ -15,6 +15,7 @@ BASE = "https://download.pytorch.org/libtorch"
 
 
 def archive_url(machine: Machine, choice: Choice) -> str:
+    """Return the URL of the LibTorch archive for a build. Raise Refusal if none is known."""
     version, backend = choice.torch, choice.backend
     if machine.os == "macos":
         if release(version) >= Version("2.2"):
@@ -36,6 +37,7 @@ def archive_url(machine: Machine, choice: Choice) -> str:
 
 
 def commands(machine: Machine, url: str) -> list[str]:
+    """Return the shell commands that download and unpack an archive, and point CMake at it."""
     if Shell.default(machine.os) is Shell.POWERSHELL:
         return [
             f"curl.exe -fL -o libtorch.zip '{url}'",

@@ -1,4 +1,4 @@
-"""What a project would get today, and how that stands to its lock."""
+"""What a project would get today, and how that compares with its lock."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from hatch_torch.resolve.resolver import Resolver
 
 
 def checkout_of(project: Project, *, offline: bool) -> Checkout:
+    """Return a project's checkout, for the Python that its environment uses."""
     return Checkout(project, project.settings(offline=offline), project_python(project))
 
 

@@ -39,7 +39,10 @@ def typed_limits(torch: str | None) -> list[Limit]:
 
 
 def for_a_project(checkout: Checkout) -> Verdict:
-    """Say whether a sync would keep it. Under the hook alone only pip can, so it must be asked."""
+    """Say whether the project would keep the system's torch.
+
+    Without a shared lock only pip can keep it, so it counts only if the backend is `system`.
+    """
     from hatch_torch.layouts.shared import system
     from hatch_torch.layouts.shared.plan import read_plan
 

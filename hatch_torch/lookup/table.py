@@ -19,10 +19,13 @@ _HINT = "Give a compute capability such as 8.6, a gfx target such as gfx1100, or
 
 
 class Row(NamedTuple):
+    """One build in the table of builds."""
+
     build: Build
     through: str = ""  # how it runs on the GPU that was asked about
 
     def to_json(self) -> dict[str, Any]:
+        """Return the build and the GPU targets that it has code for, as JSON values."""
         build, cuda = self.build, self.build.device == "cuda"
         return {
             "torch": str(build.version),
@@ -37,6 +40,7 @@ class Row(NamedTuple):
 
 
 def parse_gpu(text: str) -> Gpu:
+    """Return the GPU that a compute capability, a gfx target, a PCI id or a card's name means."""
     word = text.strip().lower()
     if re.fullmatch(r"gfx\d{1,2}[0-9a-f]{2}", word):
         return Gpu("amd", "AMD GPU", None, word)
@@ -55,13 +59,13 @@ def parse_gpu(text: str) -> Gpu:
 
 
 def _machine(platform: str) -> Machine:
-    """With a driver that is new enough for everything."""
+    """Return a machine on this platform whose driver is new enough for every build."""
     system, _, arch = platform.partition("-")
     return Machine(system, arch, "3", nvidia_driver="9999")
 
 
 def published(index: TorchIndex) -> list[Build]:
-    """The catalog's builds, and the newer ones that the index lists."""
+    """Return the catalog's published builds, and the newer ones that the index lists."""
     builds = catalog.old_builds()
     for platform in catalog.PLATFORMS:
         known = catalog.builds_for(platform, python="")
@@ -77,6 +81,7 @@ def published(index: TorchIndex) -> list[Build]:
 
 
 def _through(build: Build, gpu: Gpu, pretend: str | None) -> str:
+    """Name the code or the override through which a build runs on a GPU."""
     if pretend:
         return f"HSA_OVERRIDE_GFX_VERSION={rules.OVERRIDE_VALUES[pretend]}"
     if gpu.vendor != "nvidia":
@@ -89,6 +94,7 @@ def _through(build: Build, gpu: Gpu, pretend: str | None) -> str:
 
 
 def rows(builds: list[Build], gpu: Gpu | None, spec: str) -> Iterator[Row]:
+    """Yield the builds within `spec`, and if a GPU is given, only those that run on it."""
     for build in builds:
         if not allows(spec, build.version):
             continue
