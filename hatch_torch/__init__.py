@@ -1,7 +1,7 @@
 """Install the PyTorch build that really runs on this machine, and prove it.
 
 The names in `__all__` are the public API. Every submodule is private, but for the name of
-the build backend `hatch_torch.selector`.
+the build backend `hatch_torch.forwarder`.
 """
 
 from hatch_torch.api import choose, detect, ensure, verify

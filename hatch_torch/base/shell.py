@@ -86,15 +86,6 @@ class Shell(enum.Enum):
             )
         return f'set "{name}={value}"'
 
-    def apply_env(self, command: str = "hatch-torch env") -> str:
-        """Return the line that runs `command` and sets the variables that it prints."""
-        return {
-            Shell.SH: f'eval "$({command})"',
-            Shell.FISH: f"{command} --shell fish | source",
-            Shell.POWERSHELL: f"{command} --shell powershell | Invoke-Expression",
-            Shell.CMD: f"for /f \"delims=\" %i in ('{command} --shell cmd') do @%i",
-        }[self]
-
 
 # The words that need no quotes. PowerShell splits a word such as -p3.12 or -f:x.
 _PLAIN = {

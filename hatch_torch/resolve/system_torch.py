@@ -208,7 +208,7 @@ def _by_its_code(
         if build and not as_good_as_any(build, Request(), machine):
             return f"cannot use {' and '.join(map(str, target.gpus))} with this driver"
         return None
-    code = re.findall(r"\bsm_(\d+)", flags) or re.findall(r"\bgfx\w+", flags)
+    code = re.findall(r"\bsm_(\d+)", flags) or re.findall(r"\bgfx[\w-]+", flags)
     if not code:
         return None
     ptx = re.findall(r"\bcompute_(\d+)", flags)

@@ -33,6 +33,7 @@ _DROPPED_IN = {
     **dict.fromkeys(("asyncore", "distutils", "imp"), (3, 12)),
     **dict.fromkeys(("aifc", "audioop", "cgi", "imghdr", "lib2to3", "pipes", "sunau"), (3, 13)),
 }
+_ADDED_IN = {"tomllib": (3, 11), "annotationlib": (3, 14), "compression": (3, 14)}
 # Parts of torch's own runtime, which a package should have brought.
 _FROM_A_WHEEL = re.compile(r"lib(cu|nv|shm|torch|mkl|roc|hip|hsa|ur_|umf|pti|ccl|caffe2)")
 _SYSTEM_STEPS = {
@@ -187,7 +188,9 @@ class _Failure:
     def on_the_interpreter(self) -> Blame | None:
         """Blame Python itself, if a standard module is missing or does not load."""
         raised, module = self.raised, (self.raised.lacked_module or "").partition(".")[0]
-        if module in _DROPPED_IN and numbers(self.environment.python) >= _DROPPED_IN[module]:
+        python = numbers(self.environment.python)
+        is_dropped = module in _DROPPED_IN and python >= _DROPPED_IN[module]
+        if is_dropped or (module in _ADDED_IN and python < _ADDED_IN[module]):
             return self._for_another_python(module)
         innermost = self.frames[0] if self.frames else None
         is_in_python = innermost and innermost.is_python and innermost.module != "importlib"

@@ -79,10 +79,11 @@ def identify(facts: Facts, name: str, step: Step) -> Recognised | None:
 
 def diagnose(facts: Facts, name: str, step: Step, subject: str) -> Finding:
     """Explain a failed step by the surest evidence that there is."""
-    if blame := blame_outside(facts, step):
+    found = identify(facts, name, step)
+    is_occupied = found and found.failure.occupied  # which is no fault of the code that met it
+    if not is_occupied and (blame := blame_outside(facts, step)):
         return blame.as_finding(name, subject)
     culprit = name if name in (*COMPANIONS, TRITON, "numpy") else "torch"
-    found = identify(facts, name, step)
     line = found.line if found else step.last_line
     faults = []
     if not found or found.failure.damage:

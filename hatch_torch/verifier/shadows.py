@@ -44,7 +44,7 @@ def modules(facts: Facts) -> Finding | None:
 def _modules_ahead_of_the_environment() -> Iterator[tuple[Path, Path]]:
     """Yield each module or package in this folder or on PYTHONPATH, and the file that it runs."""
     for folder in filter(os.path.isdir, [Path(), *pythonpath()]):
-        for entry in sorted(Path(os.path.abspath(folder)).iterdir()):
+        for entry in sorted(Path(os.path.abspath(folder)).glob("*")):
             source = entry if entry.suffix == ".py" else entry / "__init__.py"
             if os.path.isfile(source):
                 yield entry, source

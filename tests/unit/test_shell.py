@@ -50,10 +50,15 @@ def test_any_text_stays_text(shell):
     assert env["ONCE"] == "a b"
 
 
-def test_the_advised_line_sets_the_variables(shell, monkeypatch):
+def test_the_output_of_env_sets_the_variables(shell, monkeypatch):
     monkeypatch.setenv("HATCH_TORCH_MACHINE", machine_file("rx6700"))
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    line = shell.apply_env(shell.command([sys.executable, "-m", "hatch_torch", "env"]))
+    env = shell.command([sys.executable, "-m", "hatch_torch", "env"])
+    line = {
+        Shell.SH: f'eval "$({env})"',
+        Shell.FISH: f"{env} --shell fish | source",
+        Shell.POWERSHELL: f"{env} --shell powershell | Invoke-Expression",
+    }[shell]
     assert printed_by(shell, [line, "printenv HSA_OVERRIDE_GFX_VERSION"]) == b"10.3.0\n"
 
 
