@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from hatch_torch import layouts
@@ -185,12 +184,7 @@ def plan_remove(project: Project) -> Changes:
             "Any routing that `init` migrated is not restored; see version control."
         )
     remove_folder(changes)
-    if any(_lock_names(project)):
+    lock = Lockfile(project.lock_path)
+    if forwarders.PLAN in lock or ((earlier or present) and "hatch-torch" in lock):
         _reduce_the_lock(changes)
     return changes
-
-
-def _lock_names(project: Project) -> Iterator[bool]:
-    """Yield, for each package of ours, whether uv.lock has it."""
-    lock = Lockfile(project.lock_path)
-    return (name in lock for name in (forwarders.PLAN, "hatch-torch"))

@@ -71,8 +71,8 @@ def _as_mirror(index: dict[str, Any]) -> str | None:
         )
     if re.search(r"/(nightly|test)/", url):
         raise HatchTorchError(
-            f"torch comes from {url}, and hatch-torch chooses only among releases. Keep that "
-            "routing, and check it with `verify-torch`; or point it at a release's index first. "
+            f"torch comes from {url}, which has no releases. Keep that routing, and check it "
+            "with `verify-torch`; or delete it, and run `hatch-torch init --channel`. "
             "Nothing was changed."
         )
     return None if url.startswith(DEFAULT_INDEX) else TorchIndex.around(url.rstrip("/")).setting

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from support.server import Server, send
 from support.teams import SHOW, adopted_files, imported, index, team
 from support.wheels import StandIn
 
@@ -224,3 +225,16 @@ def test_requirements_from_uv_export_are_refused(team):
     for install in (team.uv_pip, team.pip):
         said = install("install", "-r", "requirements.txt", status=None).output
         assert "hatch-torch export" in said
+
+
+def test_an_outage_or_an_offline_init_never_costs_the_builds(team):
+    before = team.files()
+    nowhere = Server(lambda handler: send(handler, 503))
+    assert "503" in team.ht("sync", status=1, HATCH_TORCH_INDEX=nowhere.url).stderr
+    nowhere.close()
+    assert team.files() == before
+
+    (team.root / "torch-auto/builds/2.14.1+cu126/uv.lock").unlink()
+    assert "damaged" in team.ht("init", "--offline", status=1).stderr
+    team.ht("init")
+    assert team.files() == before

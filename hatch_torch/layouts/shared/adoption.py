@@ -58,7 +58,12 @@ def add(changes: Changes, adoption: Adoption) -> None:
     if settings.offline:
         obstacles.check_requirements(project)
         earlier = read_plan(root)
-        planned = (earlier and planner.with_files(earlier)) or Planned(SharedPlan())
+        planned = planner.with_files(earlier) if earlier else Planned(SharedPlan())
+        if planned is None:
+            raise HatchTorchError(
+                f"A build in {FOLDER}/ is damaged, and cannot be locked again offline. Restore "
+                "it from version control, or connect. Nothing was changed."
+            )
         changes.outlook.append(
             "Offline, so the project was not locked. The next `uv lock` does it."
         )

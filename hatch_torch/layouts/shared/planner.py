@@ -215,6 +215,8 @@ class Planner:
         earlier, usage = self.earlier, Usage(self.plain)
         if not earlier or earlier.settings != settings_digest(self.project):
             return None
+        if self.settings.index_url not in (None, earlier.index):  # they are from another one
+            return None
         if self.settings.channel:  # whose builds the default index cannot vouch for
             return None
         releases = {(p.name, p.public) for span in usage.spans for p in span.packages.values()}

@@ -121,6 +121,7 @@ class Team:
                 )
                 if self.search.resolver.index.reader.failed and not is_amds:
                     raise
+                self.result.is_provisional |= bool(self.search.resolver.index.reader.failed)
                 self.search.resolver.index.reader.failed.clear()
                 self._failures.append(failure)
                 left_out[words] = "Its index does not have all of it, or could not be read."
@@ -148,7 +149,9 @@ class Team:
             for pin in [other.pins[name] for other in others if name in other.pins][:1]:
                 pins[name] = pin
                 borrowed.append(f"`sources` has no {name} for it, so another backend's is locked.")
-        return build._replace(pins=pins, warnings=tuple(borrowed) or build.warnings)
+        # A borrowed wheel will not compile from source, as the build's own warning says.
+        others_warnings = [w for w in build.warnings if not (borrowed and "`sources`" in w)]
+        return build._replace(pins=pins, warnings=(*borrowed, *others_warnings))
 
     def _name(self, span: Span, build: FoundBuild) -> str:
         """Return the name of the build's folder. Platforms share one where their pins agree."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from hatch_torch.base.errors import HatchTorchError
 from hatch_torch.catalog import extensions
-from hatch_torch.catalog.builds import PLATFORMS
+from hatch_torch.catalog.builds import PLATFORMS, newest_python
 from hatch_torch.catalog.stack import STACK, TRITON
 from hatch_torch.layouts.shared.devices import is_device_package
 from hatch_torch.model import markers
@@ -110,7 +110,8 @@ class Usage:
     def span_for(self, slot: Slot) -> Span | None:
         """Return the span that includes a platform and Python, or None if they need no torch."""
         spans = (span for span in self.spans if span.platform == slot.platform)
-        return next((span for span in spans if span.oldest <= slot.minor <= span.newest), None)
+        minor = min(slot.minor, newest_python())  # a later Python goes by the newest known
+        return next((span for span in spans if span.oldest <= minor <= span.newest), None)
 
     def pin(self, package: LockedPackage, operator: str = "==") -> str | None:
         """Return a requirement that holds a package at its version, only where it is needed.
