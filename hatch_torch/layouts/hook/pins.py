@@ -18,7 +18,7 @@ from hatch_torch.model.backends import pinned_in
 from hatch_torch.model.needs import Need, name_of
 from hatch_torch.model.results import PYPI, Choice
 from hatch_torch.model.versions import intersect
-from hatch_torch.project import forwarders
+from hatch_torch.project import forwarders, origin
 from hatch_torch.project.checkout import Checkout
 from hatch_torch.resolve import of_project
 from hatch_torch.resolve.graph.declared import parse_lines
@@ -350,5 +350,7 @@ def _for_this_slot(pins: Sequence[_ConditionalPin], checkout: Checkout) -> list[
             lines.append(markers.limited(str(pin), elsewhere, condition))
     # uv splits a lock only where a package is required twice. Were that torch, uv would take its
     # newest release first elsewhere, and walk back the packages that need an older one.
+    if origin.allows_older_python(checkout.project.requires_python):  # where we need nothing
+        elsewhere = markers.all_of(elsewhere, f"python_version >= '{origin.OLDEST_PYTHON}'")
     split = [markers.limited(f"{SPLITTER}>0", here), markers.limited(SPLITTER, elsewhere)]
     return [*lines, *split] if lines else []
