@@ -17,8 +17,8 @@ from hatch_torch.install.installation import Installed
 from hatch_torch.install.plan import InstallPlan
 from hatch_torch.model.results import PYPI, Report
 from hatch_torch.project.install_request import InstallRequest
+from hatch_torch.project.request_reader import gather
 from hatch_torch.project.settings import load_settings
-from hatch_torch.project.wishlist import gather
 
 
 def _announce(environment: Environment, request: InstallRequest, plan: InstallPlan) -> None:

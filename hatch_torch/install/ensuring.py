@@ -19,9 +19,9 @@ from hatch_torch.model.results import Check, Report
 from hatch_torch.model.versions import typed_specifier, without_local
 from hatch_torch.project.install_request import InstallRequest
 from hatch_torch.project.installer_settings import InstallerSettings
+from hatch_torch.project.request_reader import build_request, gather
 from hatch_torch.project.requirements_file import Entry
 from hatch_torch.project.settings import load_settings
-from hatch_torch.project.wishlist import build_request, gather
 from hatch_torch.verifier import build, checklist, host
 from hatch_torch.verifier.facts import Facts
 from hatch_torch.verifier.findings import Finding

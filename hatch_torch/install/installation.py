@@ -18,7 +18,7 @@ from hatch_torch.install.planner import Planner
 from hatch_torch.model.backends import from_local
 from hatch_torch.project.install_request import InstallRequest
 from hatch_torch.project.settings import Settings
-from hatch_torch.resolve.of_wishlist import machine_for
+from hatch_torch.resolve.of_request import machine_for
 from hatch_torch.resolve.pinning import Pin
 
 Announce = Callable[[InstallPlan], None]

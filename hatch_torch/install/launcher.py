@@ -25,11 +25,11 @@ from hatch_torch.install.planner import Planner
 from hatch_torch.install.run_context import Answer, RunContext
 from hatch_torch.model.needs import name_of
 from hatch_torch.project import stale, uv_config
+from hatch_torch.project.request_reader import build_request, is_pytorchs_own
 from hatch_torch.project.requirements_file import Entry
 from hatch_torch.project.script import Script, as_list
 from hatch_torch.project.settings import Settings
-from hatch_torch.project.wishlist import build_request, is_pytorchs_own
-from hatch_torch.resolve.of_wishlist import machine_for
+from hatch_torch.resolve.of_request import machine_for
 from hatch_torch.uv.arguments import Effect
 from hatch_torch.uv.runner import UvError
 

@@ -17,7 +17,7 @@ from hatch_torch.project.install_request import InstallRequest
 from hatch_torch.project.requested import parse_entry
 from hatch_torch.project.requirements_file import Entry
 from hatch_torch.project.settings import Settings
-from hatch_torch.resolve.of_wishlist import WishlistResolver
+from hatch_torch.resolve.of_request import RequestResolver
 from hatch_torch.resolve.pinning import pins_for
 
 
@@ -29,7 +29,7 @@ def find_nearest(
     if not asked or asked == known_releases():
         return None
     try:
-        resolver = WishlistResolver(with_releases(request, {}), environment, settings, machine)
+        resolver = RequestResolver(with_releases(request, {}), environment, settings, machine)
         others = sorted(known_releases() - asked, key=lambda release: _distance(release, asked))
         resolution = resolver.first_as_good(others)
     except Refusal:

@@ -26,12 +26,12 @@ from hatch_torch.install.run_context import Answer, RunContext
 from hatch_torch.model.backends import from_local
 from hatch_torch.model.results import PYPI
 from hatch_torch.project.installer_settings import InstallerSettings
+from hatch_torch.project.request_reader import build_request, read_file
 from hatch_torch.project.requirements_file import Entry, Option
 from hatch_torch.project.script import Script
 from hatch_torch.project.settings import Settings
 from hatch_torch.project.uv_config import Table
-from hatch_torch.project.wishlist import build_request, read_file
-from hatch_torch.resolve.of_wishlist import machine_for
+from hatch_torch.resolve.of_request import machine_for
 
 _BENEATH = "the environment"  # where a limit to its own torch comes from
 _PROBE = """

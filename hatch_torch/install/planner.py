@@ -27,7 +27,7 @@ from hatch_torch.model.versions import intersect
 from hatch_torch.project.install_request import InstallRequest
 from hatch_torch.project.settings import SYSTEM, Settings
 from hatch_torch.resolve import system_torch
-from hatch_torch.resolve.of_wishlist import WishlistResolver
+from hatch_torch.resolve.of_request import RequestResolver
 from hatch_torch.resolve.pinning import Pin, pin_for, pins_for
 from hatch_torch.resolve.resolution import Resolution
 from hatch_torch.resolve.system_torch import Limit
@@ -53,8 +53,8 @@ class Planner:
         self.torch = find_torch(environment) if "torch" in self.packages else None
 
     @cached_property
-    def _resolver(self) -> WishlistResolver:
-        return WishlistResolver(self.request, self.environment, self.settings, self.machine)
+    def _resolver(self) -> RequestResolver:
+        return RequestResolver(self.request, self.environment, self.settings, self.machine)
 
     def _origins(self, torch: Torch) -> Origins:
         return Origins(self.environment, torch, self._resolver.resolver, self.machine)

@@ -26,8 +26,8 @@ from hatch_torch.project.checkout import Checkout
 from hatch_torch.project.installer_settings import OFFLINE_VARIABLES
 from hatch_torch.project.layout import Layout
 from hatch_torch.project.project import Project
+from hatch_torch.project.request_reader import request_for_a_repair
 from hatch_torch.project.settings import SYSTEM
-from hatch_torch.project.wishlist import request_for_a_repair
 from hatch_torch.resolve.pinning import Pin
 from hatch_torch.resolve.requirements import Requirements
 from hatch_torch.selection.locked import as_good_as_any

@@ -89,18 +89,18 @@ def explain_files(
 ) -> Explanation:
     """Return what `install` would choose for these files, if no torch were installed."""
     from hatch_torch.environment.discover import find_environment
-    from hatch_torch.project.wishlist import gather
-    from hatch_torch.resolve.of_wishlist import WishlistResolver, machine_for
+    from hatch_torch.project.request_reader import gather
+    from hatch_torch.resolve.of_request import RequestResolver, machine_for
 
     settings, environment = (
         load_settings(offline=offline).on_channel(channel),
         find_environment(python),
     )
     typed = [] if torch is None else [f"torch{typed_specifier(torch)}"]
-    wishlist = gather(environment, settings, typed, requirement_files, constraint_files)
-    resolver = WishlistResolver(wishlist, environment, settings, machine_for(environment, settings))
+    request = gather(environment, settings, typed, requirement_files, constraint_files)
+    resolver = RequestResolver(request, environment, settings, machine_for(environment, settings))
     resolution = resolver.afresh()
-    choice = resolution.choice.because(*wishlist.notes).warn(*resolver.warnings)
+    choice = resolution.choice.because(*request.notes).warn(*resolver.warnings)
     return Explanation(resolver.machine, choice, _holds(resolution.demands))
 
 

@@ -10,8 +10,8 @@ import pytest
 from hatch_torch import HatchTorchError
 from hatch_torch.environment.environment import Environment
 from hatch_torch.project.installer_settings import InstallerSettings
+from hatch_torch.project.request_reader import build_request, read_file
 from hatch_torch.project.settings import Settings
-from hatch_torch.project.wishlist import build_request, read_file
 
 DIGEST = "sha256:" + "a" * 64
 

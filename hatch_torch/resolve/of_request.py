@@ -50,7 +50,7 @@ def _pinned_backend(request: InstallRequest) -> str | None:
     return None
 
 
-class WishlistResolver:
+class RequestResolver:
     """Resolves an install request's other packages, and chooses builds of torch to suit them."""
 
     def __init__(
