@@ -159,6 +159,18 @@ class Document:
         if kept != lines:
             yield "".join(kept)
 
+    def _without_lines(self, keys: Keys) -> str:
+        """Return the text without the table of this name, or without this key's one line."""
+        table: tuple[str, ...] = ()
+        kept = []
+        for line in split_lines(self._text):
+            table = _header(line) or table
+            key = line.partition("=")[0].strip(" \t\"'")
+            is_unwanted = (*table, key)[: len(keys)] == tuple(keys)
+            if not is_unwanted or line.lstrip().startswith("#"):
+                kept.append(line)
+        return "".join(kept)
+
     def set(self, keys: Keys, value: Any) -> None:
         """Set a key, creating its tables if they are missing."""
         if self.get(*keys) == value:
@@ -187,7 +199,11 @@ class Document:
             self._without_tables(keys, range(len(value)) if isinstance(value, list) else ()),
             self._by_tomlkit(keys, lambda container, rest: container.pop(rest[0])),
         )
-        self._accept(keys, self._expecting(keys, None), attempts)
+        expected = self._expecting(keys, None)
+        try:
+            self._accept(keys, expected, attempts)
+        except HatchTorchError:  # tomlkit 0.12 loses its way among tables that are out of order
+            self._accept(keys, expected, iter([self._without_lines(keys)]))
         self._text = self._text.rstrip("\n") + "\n" * trailing
         if len(keys) > 1 and self.get(*keys[:-1]) == {}:
             self.delete(keys[:-1])
