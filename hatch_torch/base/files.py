@@ -9,6 +9,7 @@ import re
 import shutil
 import stat
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from hatch_torch.base.errors import HatchTorchError
@@ -52,18 +53,19 @@ def parse_toml(text: str) -> dict[str, Any]:
     """Parse TOML. Raises ValueError if it is malformed or nested too deeply."""
     import tomli  # unlike tomllib, it reads TOML 1.1, as uv does
 
-    try:
-        data = tomli.loads(text)
-    except RecursionError:
-        raise ValueError(_TOO_DEEP) from None
-    _check_depth(data)
+    data: dict[str, Any] = _parse_within_the_limit(tomli.loads, text)
     return data
 
 
 def parse_json(text: str | bytes) -> Any:
     """Parse JSON. Raises ValueError if it is malformed or nested too deeply."""
+    return _parse_within_the_limit(json.loads, text)
+
+
+def _parse_within_the_limit(parse: Callable[[Any], Any], text: str | bytes) -> Any:
+    """Call a parser, and raise ValueError if the text is nested too deeply."""
     try:
-        data = json.loads(text)
+        data = parse(text)
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     _check_depth(data)

@@ -41,9 +41,7 @@ class ChannelSearch(Search):
         wanted, machine = self.for_span(span, wanted), machine._replace(python=span.slot.python)
         kept = (self.resolver.attempt(wanted.within(f"=={v}"), machine) for v in self._keep)
         found = next(filter(None, kept), None) or self.resolver.resolve(wanted, machine)
-        # Without the card, since other machines will get this build too.
-        same = wanted.on(found.choice.backend).within(f"=={found.version}")
-        resolution = self.resolver.attempt(same, span.slot.bare_machine) or found
+        resolution = self._for_any_card(span, wanted, found)
 
         versions = {name: package.public for name, package in span.packages.items()}
         for name in COMPANIONS.keys() & versions.keys():

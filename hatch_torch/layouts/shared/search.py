@@ -144,9 +144,7 @@ class Search:
 
     def _pin(self, span: Span, wanted: Requirements, found: Resolution) -> FoundBuild | None:
         """Settle the build's companions and extensions. None if the lock allows none that fit."""
-        # Without the card, since other machines will get this build too.
-        same = wanted.on(found.choice.backend).within(f"=={found.version}")
-        resolution = self.resolver.attempt(same, span.slot.bare_machine) or found
+        resolution = self._for_any_card(span, wanted, found)
         for specs in self._companion_specs(span, resolution):
             if versions := self.allowed(span, {"torch": f"=={found.version}", **specs}):
                 pins = self._pins(span, resolution, versions)
@@ -154,6 +152,11 @@ class Search:
                 warnings = resolution.choice.warnings
                 return FoundBuild(label, pins, resolution.faults, warnings, found.is_provisional)
         return None
+
+    def _for_any_card(self, span: Span, wanted: Requirements, found: Resolution) -> Resolution:
+        """Resolve the same build again without the card, since other machines will get it too."""
+        same = wanted.on(found.choice.backend).within(f"=={found.version}")
+        return self.resolver.attempt(same, span.slot.bare_machine) or found
 
     def default_build(self, span: Span) -> FoundBuild:
         """Return what plain uv would install."""
